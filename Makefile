@@ -43,6 +43,7 @@ bench-peers: .venv-peers/.ready
 schemas: $(VENV)/.base
 	$(BIN)/python schemas/generate.py
 	$(BIN)/python cli/generate_flags.py
+	$(BIN)/python cli/generate_reference.py
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -1,4 +1,5 @@
 import re
+import runpy
 import shlex
 import subprocess
 import tomllib
@@ -30,9 +31,13 @@ def test_the_python_page_runs():
     assert namespace["ledger"].verify().ok
 
 
+def test_the_command_reference_is_current():
+    reference = runpy.run_path(str(ROOT / "cli" / "generate_reference.py"))["reference"]
+    assert (ROOT / "docs" / "commands.md").read_text() == reference(), "Run make schemas."
+
+
 @pytest.mark.parametrize("command", COMMANDS)
-def test_every_command_is_documented_and_is_a_method(command):
-    assert f"`evl {command}`" in (ROOT / "docs" / "cli.md").read_text()
+def test_every_command_is_a_method(command):
     assert hasattr(Ledger, "import_results" if command == "import" else command)
 
 
