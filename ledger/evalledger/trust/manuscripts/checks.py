@@ -29,6 +29,7 @@ from evalledger.trust.manuscripts.figures import (
     Unread,
 )
 from evalledger.trust.manuscripts.macros import (
+    CLAIMS,
     EVLIS_DEFINITION,
     QUANTITIES,
     SPREADS,
@@ -36,6 +37,7 @@ from evalledger.trust.manuscripts.macros import (
     Lines,
     MacroEntry,
     bound,
+    cited_value,
     definitions,
     entry_lines,
     factors,
@@ -300,14 +302,14 @@ def _binding_findings(binding: Binding, citations: _CitedNumbers, value_of: Valu
 
 
 def _mismatch(binding: Binding, name: str, number: Number) -> str | None:
-    known = [*QUANTITIES, *STYLES]
+    known = [*QUANTITIES, *STYLES, *CLAIMS]
     if unknown := [option for option in binding.options if option not in known]:
         return (
             f"The binding of {name!r} has the unknown option {unknown[0]!r}. {suggestion(unknown[0], known)}"
         )
     quantity = quantity_in(binding.options)
     subject = repr(name) if quantity == "value" else f"the {quantity} of {name!r}"
-    if (value := QUANTITIES[quantity](number)) is None:
+    if (value := cited_value(number, binding.options)) is None:
         return f"The paper cites {subject}, which has none. See `evl explain` for why, and remove it."
     if binding.typed is None:
         return None

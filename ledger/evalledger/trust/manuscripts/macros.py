@@ -38,12 +38,21 @@ QUANTITIES: dict[str, Callable[[Number], float | None]] = {
     "baseline": lambda number: number.baseline,
 }
 SPREADS = ("se", "margin")
-STYLES = ("percent", "points", *(f"digits={digits}" for digits in range(MOST_DIGITS + 1)))
+MARKS = ("best", "second", "tied")
+"""What a cell may claim to be in its column."""
+CLAIMS = (*MARKS, "better", "worse", "apart", "row", "lower", "higher")
+STYLES = ("percent", "points", "abs", *(f"digits={digits}" for digits in range(MOST_DIGITS + 1)))
 
 
 def quantity_in(options: tuple[str, ...]) -> str:
     """The quantity that a binding's options name, which by default is the value."""
     return next((option for option in options if option in QUANTITIES), "value")
+
+
+def cited_value(number: Number, options: tuple[str, ...]) -> float | None:
+    """The quantity of a number that a binding's options ask for."""
+    value = QUANTITIES[quantity_in(options)](number)
+    return abs(value) if value is not None and "abs" in options else value
 
 
 def factors(quantity: str) -> tuple[int, ...]:
