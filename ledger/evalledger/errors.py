@@ -48,6 +48,10 @@ class MissingPolicyError(InputError):
     """Eligible rows are missing, and no policy says what to do with them."""
 
 
+class ErasedError(InputError):
+    """The rows were removed for good by `erase`."""
+
+
 class StorageError(LedgerError):
     """The file system refused a read or a write. Nothing was committed."""
 

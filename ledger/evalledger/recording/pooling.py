@@ -77,6 +77,7 @@ def pool(store: Store, data: object, options: RecordOptions) -> Recorded:
         "features": table.features and table.features.summary.digest,
         "levels": levels,
         "pooled": sorted(run.id for run in runs),
+        "corrects": None,
     }
     run = validated(Run, first.model_dump() | changes, f"The run {options.name!r}")
     new = NewRun(
@@ -165,7 +166,9 @@ def _joined_features(
         pointed.append(part.with_column(FEATURES, from_numpy(to_numpy(places) + vectors, valid(places))))
         matrices.append(table.vectors(VECTOR))
         positions.append(to_numpy(table.column(POSITION)) + rows)
-        vectors, rows = vectors + table.rows, rows + store.catalog().table(run.record.evidence).rows
+        # An erasure leaves gaps among the positions, so they may go beyond the count of rows.
+        rows = max(rows + store.catalog().table(run.record.evidence).rows, int(positions[-1].max()) + 1)
+        vectors += table.rows
     return pointed, Features(np.concatenate(matrices), np.concatenate(positions))
 
 
