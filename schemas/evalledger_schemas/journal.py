@@ -146,6 +146,31 @@ class EvidenceStored(Model):
         return self.file[:32]
 
 
+class KeyRows(Model):
+    """Where an erased table had the erased keys. Only a copy that still holds the table can read them there."""
+
+    table: Digest
+    columns: tuple[str, ...]
+    rows: tuple[int, ...]
+    """One for each distinct key, counted from 0."""
+
+
+class Erasure(Model):
+    """Rows were removed for good from a run or a roster, or from a record that the run cites."""
+
+    type: Literal["erasure"] = "erasure"
+    id: RecordId
+    reason: str
+    rows: int
+    successor: RecordId | None
+    """The same record without those rows. Null if no row is left."""
+    tables: dict[Digest, Digest | None]
+    """Each deleted table, with the table of its other rows."""
+    sha256: dict[Digest, str]
+    """Of each deleted file, by the hash in its name, so that an earlier seal can still be checked."""
+    keys: tuple[KeyRows, ...]
+
+
 Event = (
     RecordAdded
     | Named
@@ -157,6 +182,7 @@ Event = (
     | Retraction
     | Waiver
     | EvidenceStored
+    | Erasure
 )
 EVENT_TYPES: dict[str, type[Event]] = {event.model_fields["type"].default: event for event in get_args(Event)}
 

@@ -331,6 +331,8 @@ class Run(Record):
     """The runs that this one was pooled from."""
     default_slice: dict[Column, str] = {}
     """The rows that its tool reports on, such as the test split. A filter or slice on such a column overrules it."""
+    corrects: RecordId | None = None
+    """The run whose rows this one was recorded from. It is no parent: nothing here rests on it, or publishes it."""
 
     def table_digests(self) -> tuple[str, ...]:
         """Of every table that it holds: its evidence, and its feature vectors if it has any."""

@@ -104,13 +104,7 @@ def flattened(patterns: Sequence[str | Sequence[str]]) -> list[str]:
 
 def unretracted(catalog: Catalog, matches: list[Stored[Any]]) -> list[Stored[Any]]:
     """The matches that rest on nothing retracted, or all of them if none does."""
-    sound = [match for match in matches if not catalog.retracted_in(match.id)]
-    if len(sound) < len(matches):
-        withdrawn = listing(match.label for match in matches if match not in sound)
-        notices.warning(
-            f"Retracted, or resting on a retracted record{', and left out' * bool(sound)}: {withdrawn}."
-        )
-    return sound or matches
+    return catalog.unretracted(matches)
 
 
 def select_runs(runs: Runs, patterns: Sequence[str | Sequence[str]]) -> list[str]:

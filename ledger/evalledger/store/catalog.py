@@ -10,7 +10,16 @@ from contextvars import ContextVar
 from fnmatch import fnmatchcase
 from typing import Any, TypeVar, overload
 
-from evalledger.errors import DamageError, InputError, NotFoundError, listing, notices, quoted, suggestion
+from evalledger.errors import (
+    DamageError,
+    ErasedError,
+    InputError,
+    NotFoundError,
+    listing,
+    notices,
+    quoted,
+    suggestion,
+)
 from evalledger.identity import Stored, digits_of, id_of_bytes, kind_of, kinds_of, noun_of, parse_record
 from evalledger.store.history import SHORTEST_PREFIX, EventLog
 from evalledger.store.journal import RESTORE, CheckedEntry
@@ -20,6 +29,7 @@ from evalledger_schemas.journal import (
     Commit,
     Computed,
     Described,
+    Erasure,
     Event,
     EvidenceStored,
     Named,
@@ -30,7 +40,7 @@ from evalledger_schemas.journal import (
     Waiver,
 )
 from evalledger_schemas.numbers import Number
-from evalledger_schemas.records import RECORD_TYPES, ClaimCheck, Role, TableSummary
+from evalledger_schemas.records import RECORD_TYPES, ClaimCheck, Role, Run, TableSummary
 
 Found = list[Stored[Any]]
 
@@ -49,6 +59,7 @@ class Catalog:
     def __init__(self, history: EventLog) -> None:
         self.history = history
         self._records: dict[str, tuple[CheckedEntry, Stored[Any]]] = {}
+        self._erased: tuple[int, dict[str, Erasure]] = 0, {}
 
     def _under(self, key: str, digits: str = "") -> Iterator[Stored[Any]]:
         seen = set()  # Two ledgers that were joined may each have added a record.
@@ -100,7 +111,7 @@ class Catalog:
     @overload
     def select(self, text: str, record_type: None = None) -> list[Stored[Record]]: ...
     def select(self, text: str, record_type: type[Record] | None = None) -> list[Stored[Any]]:
-        """As `resolve`, but a glob may match many."""
+        """As `resolve`, but a glob may match many. One for runs passes over those that are retracted."""
         return _select(self, text, record_type or Record)
 
     def bindings(self, record_type: type[Record]) -> list[Named]:
@@ -150,6 +161,46 @@ class Catalog:
         """The withdrawn records among this one and all that it rests on."""
         return [stored for stored in self.lineage(record_id) if self.retraction(stored.id)]
 
+    def unretracted(self, matches: Found) -> Found:
+        """The matches that rest on nothing retracted, or all of them if none does."""
+        withdrawn = {match.id: match.label for match in matches if self.retracted_in(match.id)}
+        sound = [match for match in matches if match.id not in withdrawn]
+        if withdrawn:
+            fate = ", and left out" * bool(sound)
+            notices.warning(
+                "Retracted, or resting on a retracted record%s: %s.", fate, listing(withdrawn.values())
+            )
+        return sound or matches
+
+    def erasure(self, record_id: str) -> Erasure | None:
+        """The event by which this very run or dataset was erased."""
+        return self.history.latest(f"erasure:{record_id}", Erasure)
+
+    def erasures(self) -> list[Erasure]:
+        """Every erasure, oldest first."""
+        return [event for _, event in self.history.events("erasures", Erasure)]
+
+    def erased_tables(self) -> dict[str, Erasure]:
+        """The erasure that deleted each table, by digest."""
+        if self._erased[0] != self.history.head:
+            self._erased = (
+                self.history.head,
+                {digest: event for event in self.erasures() for digest in event.tables},
+            )
+        return self._erased[1]
+
+    def erased_in(self, record_id: str) -> list[Stored[Record]]:
+        """The erased runs that a record rests on. With any, a number keeps its value and cannot be recomputed."""
+        lineage = self.lineage(record_id) if self.erased_tables() else ()
+        return [stored for stored in lineage if isinstance(stored.record, Run) and self.erasure(stored.id)]
+
+    def after_erasures(self, record_id: str) -> str | None:
+        """The id of the record that holds what erasures have left of this one. None if they left nothing."""
+        left: str | None = record_id
+        while left and (erasure := self.erasure(left)):
+            left = erasure.successor
+        return left
+
     def waivers(self, record_id: str) -> dict[str, str]:
         """The reason for each waived code."""
         latest = {event.code: event.reason for _, event in self.history.events(f"waiver:{record_id}", Waiver)}
@@ -186,18 +237,28 @@ class Catalog:
         return self.history.latest(f"evidence:{digest}", EvidenceStored)
 
     def evidence(self, digest: str) -> EvidenceStored:
-        """The event that stored a table that some record cites."""
+        """The event that stored a table that some record cites, whose rows are to be read."""
+        if erasure := self.erased_tables().get(digest):
+            raise ErasedError(
+                f"The rows of the {kind_of(erasure.id)} {self.get(erasure.id, Record).label!r} were erased "
+                f"({erasure.reason}). `evl refresh` makes its numbers again from the rows that are left. "
+                "A release of the earlier numbers stays as it was, so make a new one."
+            )
+        return self._stored(digest)
+
+    def _stored(self, digest: str) -> EvidenceStored:
         if event := self.stored_evidence(digest):
             return event
         raise DamageError(f"The journal in {self.history.journal.root} lacks the table {digest}. {RESTORE}")
 
     def all_evidence(self) -> list[EvidenceStored]:
-        """The latest event for each stored table."""
-        return list({event.id: event for _, event in self.history.events("tables", EvidenceStored)}.values())
+        """The latest event for each stored table that was not erased."""
+        events, erased = self.history.events("tables", EvidenceStored), self.erased_tables()
+        return list({event.id: event for _, event in events if event.id not in erased}.values())
 
     def table(self, digest: str) -> TableSummary:
         """The summary of a stored table: its levels, counts and columns."""
-        return self.evidence(digest).table
+        return self._stored(digest).table
 
     def stored_result(self, record_id: str) -> Number | None:
         """The result that was committed with a number, if there is one."""
@@ -291,7 +352,7 @@ def _select(catalog: Catalog, text: str, record_type: type[Record]) -> Found:
         return [stored]
     for pattern, wanted in readings:
         if found := _matching(catalog, pattern, wanted):
-            return found
+            return catalog.unretracted(found) if wanted is Run else found
     raise _not_found(catalog, *readings[-1])
 
 

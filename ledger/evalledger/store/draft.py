@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import rfc8785
 
 from evalledger.documents import validated
-from evalledger.errors import InputError, NameConflictError
+from evalledger.errors import ErasedError, InputError, NameConflictError
 from evalledger.identity import Stored, canonical_bytes, defining_fields, id_of_bytes, kind_of, parse_record
 from evalledger.store.catalog import Catalog
 from evalledger.store.credentials import clean_text, mask_text, texts_in, without_credentials
@@ -18,6 +18,7 @@ from evalledger_schemas.journal import (
     Checked,
     Computed,
     Described,
+    Erasure,
     Event,
     EvidenceStored,
     Named,
@@ -28,7 +29,7 @@ from evalledger_schemas.journal import (
     Waiver,
 )
 from evalledger_schemas.numbers import Number
-from evalledger_schemas.records import ClaimCheck
+from evalledger_schemas.records import ClaimCheck, Run
 
 _ABSENT = object()
 _LONGEST_VALUE = 120
@@ -76,23 +77,43 @@ class Draft:
         """The names that this draft binds."""
         return [name for bound_type, name in self._names if bound_type is record_type]
 
-    def add(self, record: Record, supersede: bool = False) -> str:
-        """Add a record, bind its name, and return its id. Only `supersede` moves a name that is in use."""
+    def add(self, record: Record, supersede: bool = False, *, named: bool = True) -> str:
+        """Add a record, bind its name, and return its id. Only `supersede` moves a name that is in use.
+
+        Without `named`, the name stays where it is, and the record is superseded from the start.
+        """
         content = _content(record)
         record_id = id_of_bytes(record.kind, content)
         stored = parse_record(record_id, content.decode())
         for parent in record.parent_ids():
             self.get(parent, Record)
-        holder = self.find(type(record), record.name) if record.name else None
+        self._refuse_erased(stored)
+        holder = self.find(type(record), record.name) if record.name and named else None
         if holder and holder.id != record_id and not supersede:
             raise _name_conflict(holder, stored, lambda parent: self.get(parent, Record))
         if not self.holds(record_id):
             self._records[record_id] = stored
             self.events.append(RecordAdded(id=record_id, content=content.decode()))
-        if record.name and (not holder or holder.id != record_id):
+        if named and record.name and (not holder or holder.id != record_id):
             self._names[type(record), record.name] = stored
             self.events.append(Named(id=record_id, name=record.name))
         return record_id
+
+    def _refuse_erased(self, stored: Stored[Record]) -> None:
+        """Refuse a run or a roster that would bring erased rows back, as a writer beside the erasure could."""
+        record, erased = stored.record, self.catalog.erased_tables()
+        cited = [*record.parent_ids(), record.corrects] if erased and isinstance(record, Run) else []
+        found = [*map(erased.get, stored.digests), *map(self.catalog.erasure, filter(None, cited))]
+        if erasure := next(filter(None, found), None):
+            raise ErasedError(
+                f"The {record.kind} {stored.label!r} would bring back rows that were erased from the "
+                f"{kind_of(erasure.id)} {self.get(erasure.id, Record).label!r} ({erasure.reason}). Take them out "
+                "of your file, or use the record that has that name now."
+            )
+
+    def erase(self, erasure: Erasure) -> None:
+        """Note that a record's rows are erased. The caller deletes the files once this is committed."""
+        self._note(erasure.model_copy(update={"reason": _reason(erasure.reason)}))
 
     def _note(self, event: Event) -> None:
         self._latest[event.type, event.id] = event
@@ -101,6 +122,8 @@ class Draft:
     def add_evidence(self, staged: Staged) -> None:
         """Add a staged table, or repair the ledger's damaged copy of it."""
         event: EvidenceStored = staged.event
+        if event.id in self.catalog.erased_tables():
+            return  # `add` refuses the record that holds it.
         if not staged.temporary or (event.type, event.id) in self._latest:
             return
         _refuse_credentials(event.table.columns, "The name of a column")
