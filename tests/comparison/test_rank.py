@@ -178,8 +178,7 @@ def test_numbers_of_different_definitions_are_refused(ledger, reported, options,
 
 def test_what_cannot_be_ranked_is_refused(ledger, reported):
     ledger.compare("table/a", "table/b", name="gain")
-    with pytest.raises(InputError, match="'gain' is of the statistic difference"):
-        ledger.rank("table/*", "gain")
+    assert [len(board.entries) for board in ledger.rank("table/a", "table/b", "gain").boards] == [2, 1]
     with pytest.raises(InputError, match="--missing cannot apply"):
         ledger.rank("table/*", missing=0)
     with pytest.raises(InputError, match=r"kind checkpoint.*numbers, releases, runs"):

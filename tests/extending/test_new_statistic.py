@@ -122,6 +122,21 @@ def test_it_is_compared_and_gated(study, evl):
     evl("--ledger", study.path, "compare", "ms/new", "ms/old", "--fail-on", "regression", status=1)
 
 
+def test_it_is_ranked(study, monkeypatch):
+    first, second = study.rank("ms/*").boards[0].entries
+    squares = [(item + 1) ** 2 for item in range(12)]
+    assert (first.entrant, first.rank_range, second.rank_range) == ("new", (1, 1), (2, 2))
+    assert first.versus_next.p == pytest.approx(stats.ttest_1samp(squares, 0).pvalue)
+    report_statistic(
+        Store.open(study.path), "mean_square", ["old"], ReportOptions(name="few", where="error > 3")
+    )
+    with pytest.raises(InputError, match="differ in their filter"):
+        study.rank("ms/new", "few")
+    monkeypatch.delattr(MeanSquare, "contrast")
+    untested = study.rank("ms/*").boards[0].entries[0]
+    assert (untested.rank, untested.rank_range, untested.tied_with_next) == (1, (1, 2), None)
+
+
 def test_without_a_contrast_its_difference_is_not_attributed(study, monkeypatch):
     monkeypatch.delattr(MeanSquare, "contrast")
     comparison = study.compare("ms/old", "ms/new")

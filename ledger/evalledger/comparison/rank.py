@@ -4,8 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import combinations, pairwise
 from typing import Any
 
@@ -20,25 +19,24 @@ from evalledger.comparison.subjects import (
     recorded_side,
 )
 from evalledger.engine.definition import make_plan, stored_definition
-from evalledger.engine.direction import ADVICE, NOT_GIVEN, GivenDirections, common_direction, direction_of
-from evalledger.engine.evaluation import ComponentCache, Evaluation
+from evalledger.engine.direction import ADVICE, GivenDirections
 from evalledger.engine.runs import Runs
-from evalledger.engine.summary import value_if_possible
 from evalledger.errors import InputError, listing, notices
 from evalledger.pairing.bridges import AggregateSide, differing_factors
-from evalledger.pairing.content import combination, filter_content, name_of, record_content
-from evalledger.pairing.matching import Match, MatchedRun, Matcher, is_remeasurement
-from evalledger.pairing.paired import Difference, rescored_amount
+from evalledger.pairing.content import combination, filter_content, record_content
+from evalledger.pairing.contrast import Side
+from evalledger.pairing.matching import Matcher
 from evalledger.pairing.power import adjusted_together
 from evalledger.statistics.contrast import values_by_choice
 from evalledger.statistics.reconstruct import Reconstructor
 from evalledger.statistics.registry import statistic_of
 from evalledger.statistics.report import flattened, select_runs, unretracted
+from evalledger.statistics.rivals import Rivals
 from evalledger.store import Catalog, Store, Stored
 from evalledger.views.wording import slice_label
 from evalledger_schemas.comparisons import Board, Entry, GridColumn, Paired, PairTest, Ranking
 from evalledger_schemas.numbers import Number
-from evalledger_schemas.options import RankOptions
+from evalledger_schemas.options import Adjustment, PairedOptions, RankOptions
 from evalledger_schemas.records import NumberRecord, Release, Run
 
 _MOST_ENTRIES = 500
@@ -54,7 +52,7 @@ def rank(store: Store, patterns: Sequence[str | Sequence[str]], options: RankOpt
 
 
 def rank_for_print(
-    runs: Runs, run_ids: list[str], options: RankOptions
+    runs: Runs, run_ids: list[str], options: PairedOptions
 ) -> tuple[Ranking, list[AggregateSide]]:
     """Rank runs as `rank` does, and give their numbers too. The unit must be chosen, as for a named number."""
     reporting = options_for_runs(runs.catalog, [], options)
@@ -72,39 +70,50 @@ def rankings_of(reconstructor: Reconstructor, numbers: Iterable[Number], *, most
     Numbers that cannot be ranked, and boards of one entry, are left out. Once `most_pairs` are tested, a board
     is ordered by value alone, with no `rank_range`, and only its keys are read.
     """
-    runs, catalog, sides = reconstructor.runs, reconstructor.runs.catalog, []
+    runs, catalog = reconstructor.runs, reconstructor.runs.catalog
+    aggregates: list[AggregateSide] = []
+    others: dict[Hashable, list[Side]] = defaultdict(list)
     for number in numbers:
         record = catalog.get(number.id, NumberRecord).record
-        if statistic_of(record).is_aggregate and not catalog.retracted_in(number.id):
+        statistic = statistic_of(record)
+        if catalog.retracted_in(number.id) or not statistic.is_of_checkpoint:
+            continue
+        if statistic.is_aggregate:
             definition = stored_definition(catalog, record)
             plan = make_plan(
                 runs, record.runs, record.metric, definition.where, definition.rule, definition.rule_name
             )
             cited = tuple(runs.run(component.run_id) for component in plan.components)
-            sides.append(
+            aggregates.append(
                 AggregateSide(
                     record, number, definition, plan, cited, partial(reconstructor.evaluation, record)
                 )
             )
-    rankings, options = [], RankOptions()
-    for group in (group for alike in _by_definition(runs, sides) for group in _by_shared_items(runs, alike)):
+        else:
+            datasets = frozenset(runs.family(runs.run(run_id)) for run_id in record.runs)
+            method = tuple(statistic.definition(runs, record).values())
+            others[record.statistic, datasets, method].append(Side(record, number))
+    groups: list[Sequence[Side]] = [
+        group for alike in _by_definition(runs, aggregates) for group in _by_shared_items(runs, alike)
+    ]
+    rankings, adjustment = [], RankOptions().adjust
+    for group in [*groups, *others.values()]:
         boards = []
-        for rivals in _by_board(catalog, group):
-            pairs = math.comb(len(rivals), 2)
+        for sides in _by_board(runs, group):
+            pairs = math.comb(len(sides), 2)
             with suppress(InputError):  # their directions conflict
                 if pairs:
-                    contest = _Contest(runs, rivals, options, NOT_GIVEN)
-                    tested = pairs <= most_pairs
-                    boards.append((contest.board(tested=tested), contest.sides))
+                    rivals, tested = Rivals(runs, sides), pairs <= most_pairs
+                    boards.append((_board(rivals, adjustment, tested=tested), rivals.sides))
                     most_pairs -= pairs * tested
         if boards:
-            rankings.append(_ranking(catalog, boards, options))
+            rankings.append(_ranking(runs, boards, adjustment))
     return rankings
 
 
 def _entries(
     reconstructor: Reconstructor, patterns: Sequence[str | Sequence[str]], options: RankOptions
-) -> tuple[list[AggregateSide], GivenDirections]:
+) -> tuple[list[Side], GivenDirections]:
     """The entries, and the directions that the options give to their metrics."""
     runs, texts = reconstructor.runs, flattened(patterns)
     groups = [_rankable(runs.catalog, text, prefer_runs=defines_numbers(options)) for text in texts]
@@ -124,11 +133,11 @@ def _entries(
         list(numbers.values()),
     ]
     given = given_directions(runs, list(filter(None, everyone)), reporting, options)
-    sides = [_recorded(reconstructor, number) for number in numbers.values()]
+    sides = [recorded_side(reconstructor, number) for number in numbers.values()]
     if run_ids:
         sides += [compute() for _, compute in computed_sides(runs, run_ids, reporting, given)]
     if numbers:
-        _require_one_definition(sides)
+        _require_one_definition(runs, sides)
     return sides, given
 
 
@@ -149,27 +158,27 @@ def _rankable(catalog: Catalog, text: str, *, prefer_runs: bool) -> list[Stored[
     ]
 
 
-def _recorded(reconstructor: Reconstructor, number: Stored[NumberRecord]) -> AggregateSide:
-    if not statistic_of(number.record).is_aggregate:
-        raise InputError(
-            f"The number {number.label!r} is of the statistic {number.record.statistic}, and only aggregates of "
-            "rows can be ranked. Leave it out, or set it beside another with `evl compare`."
-        )
-    side = recorded_side(reconstructor, number)
-    assert isinstance(side, AggregateSide)
-    return side
-
-
-def _require_one_definition(sides: Sequence[AggregateSide]) -> None:
+def _require_one_definition(runs: Runs, sides: Sequence[Side]) -> None:
     """Refuse numbers whose order could come from their definitions."""
-    standard = _standard(sides)
-    for side in sides:
-        if faults := _departures(standard, side):
+    for standard, side, faults in _differences_in_definition(runs, sides):
+        if faults:
             raise InputError(
                 f"{standard.label!r} and {side.label!r} differ in their {listing(faults)}, and a ranking needs one "
                 "definition. Name numbers that were reported alike, or rank their runs with report's options. "
                 "`evl compare` shows what the difference does."
             )
+
+
+def _differences_in_definition(runs: Runs, sides: Sequence[Side]) -> Iterator[tuple[Side, Side, list[str]]]:
+    """Each number with the one whose definition it must have, and the parts in which it differs."""
+    if aggregates := [side for side in sides if isinstance(side, AggregateSide)]:
+        standard = _standard(aggregates)
+        yield from ((standard, side, _departures(standard, side)) for side in aggregates)
+    for board in _by_board(runs, sides):
+        others = [side for side in board if not isinstance(side, AggregateSide)]
+        for a, b in pairwise(side for side in others if side.record.runs):
+            of_a, of_b = (statistic_of(side.record).definition(runs, side.record) for side in (a, b))
+            yield a, b, [part for part in of_a | of_b if of_a.get(part) != of_b.get(part)]
 
 
 def _standard(sides: Sequence[AggregateSide]) -> AggregateSide:
@@ -231,206 +240,123 @@ def _by_shared_items(runs: Runs, sides: Sequence[AggregateSide]) -> list[list[Ag
     return [[side for side in sides if side.record.runs[0] in group] for group in map(set, groups)]
 
 
-def _by_board(catalog: Catalog, sides: Sequence[AggregateSide]) -> list[list[AggregateSide]]:
-    """The entries of each metric, slice, unit and evaluator, the largest board first."""
-    boards: dict[Hashable, list[AggregateSide]] = defaultdict(list)
+def _by_board(runs: Runs, sides: Sequence[Side]) -> list[list[Side]]:
+    """The entries of each statistic, metric, slice, unit and evaluator, the largest board first."""
+    boards: dict[Hashable, list[Side]] = defaultdict(list)
     for side in sides:
-        boards[_title(side), side.number.unit, _evaluators(catalog, side)].append(side)
+        boards[side.record.statistic, _title(side), side.number.unit, _evaluators(runs, side)].append(side)
     return sorted(boards.values(), key=len, reverse=True)
 
 
-def _evaluators(catalog: Catalog, side: AggregateSide) -> Hashable:
-    return tuple(record_content(catalog, run.evaluator) for run in side.runs)
+def _runs_of(runs: Runs, side: Side) -> Sequence[Run]:
+    return side.runs if isinstance(side, AggregateSide) else list(map(runs.run, side.record.runs))
+
+
+def _evaluators(runs: Runs, side: Side) -> Hashable:
+    contents = tuple(record_content(runs.catalog, run.evaluator) for run in _runs_of(runs, side))
+    return (
+        contents[:1]
+        if len(set(contents)) == 1
+        else contents
+        if isinstance(side, AggregateSide)
+        else frozenset(contents)
+    )
 
 
 def _rank_with_notes(
-    runs: Runs, sides: Sequence[AggregateSide], options: RankOptions, given: GivenDirections
+    runs: Runs, sides: Sequence[Side], options: PairedOptions, given: GivenDirections
 ) -> Ranking:
-    if len({_evaluators(runs.catalog, side) for side in sides}) > 1:
+    if len({_evaluators(runs, side) for side in sides if side.record.runs}) > 1:
         notices.info("The runs have different evaluators, so each evaluator has a board of its own.")
-    contests = [_Contest(runs, rivals, options, given) for rivals in _by_board(runs.catalog, sides)]
-    boards = [(contest.board(), contest.sides) for contest in contests]
-    if remeasured := dict.fromkeys(pair for contest in contests for pair in contest.remeasured):
+    contests = [
+        Rivals(runs, entries, same_items=options.same_items, given=given)
+        for entries in _by_board(runs, sides)
+    ]
+    boards = [(_board(rivals, options.adjust), rivals.sides) for rivals in contests]
+    if remeasured := dict.fromkeys(pair for rivals in contests for pair in rivals.remeasured):
         notices.info(
             "Re-measurements of the same outputs say nothing of the model, and are not told apart: %s.",
             listing(remeasured),
         )
     if unknown := dict.fromkeys(
-        contest.sides[0].plan.label for contest in contests if contest.higher_is_better is None
+        rivals.sides[0].number.metric for rivals in contests if rivals.higher_is_better is None
     ):
         notices.info(
             "Nothing says which way is better for %s, so the highest comes first. %s",
             listing(unknown),
             ADVICE,
         )
-    return _ranking(runs.catalog, boards, options)
+    return _ranking(runs, boards, options.adjust)
 
 
-def _ranking(
-    catalog: Catalog, boards: Sequence[tuple[Board, Sequence[AggregateSide]]], options: RankOptions
-) -> Ranking:
+def _ranking(runs: Runs, boards: Sequence[tuple[Board, Sequence[Side]]], adjustment: Adjustment) -> Ranking:
     return Ranking(
-        adjustment=options.adjust, boards=tuple(board for board, _ in boards), grid=_grid(catalog, boards)
+        adjustment=adjustment, boards=tuple(board for board, _ in boards), grid=_grid(runs, boards)
     )
 
 
-def _title(side: AggregateSide) -> str:
-    return ", ".join(filter(None, [side.plan.label, slice_label(side.number)]))
+def _title(side: Side) -> str:
+    return ", ".join(filter(None, [side.number.metric, slice_label(side.number)]))
 
 
-class _Contest:
-    """The entries of one board, best first, or highest first where nothing says which is best."""
+def _tests(rivals: Rivals, adjustment: Adjustment) -> dict[tuple[int, int], Paired]:
+    """The adjusted test of each pair that has one, by the places of its two entries."""
+    _require_few_enough(len(rivals.sides))
+    places = list(combinations(range(len(rivals.valued)), 2))
+    tests = adjusted_together(
+        [rivals.test(rivals.valued[i], rivals.valued[j]) for i, j in places], adjustment
+    )
+    return {place: test for place, test in zip(places, tests, strict=True) if test}
 
-    def __init__(
-        self, runs: Runs, sides: list[AggregateSide], options: RankOptions, given: GivenDirections
-    ) -> None:
-        self._runs, self._options, self._slice = runs, options, sides[0].record.slice
-        self.higher_is_better = common_direction(
-            [direction_of(runs, side.plan, given) for side in sides], sides[0].plan.label
+
+def _board(rivals: Rivals, adjustment: Adjustment, *, tested: bool = True) -> Board:
+    """The rivals as a leaderboard. Unless it is `tested`, no rows are read."""
+    sides, higher_is_better = rivals.sides, rivals.higher_is_better
+    tests = _tests(rivals, adjustment) if tested else {}
+    beaten_by, beats = np.zeros((2, len(sides)), np.int64)
+    for (i, j), test in tests.items():
+        if test.significant:
+            winner, loser = (i, j) if rivals.sign * test.difference > 0 else (j, i)
+            beats[winner] += 1
+            beaten_by[loser] += 1
+    shared_items, shared = rivals.on_shared_items() if tested else (0, [None] * len(sides))
+    ranks = ranks_of([side.number.value for side in sides], higher_is_better)
+    shared_ranks, names = ranks_of(shared, higher_is_better), _entry_names([side.number for side in sides])
+    entries = tuple(
+        Entry(
+            rank=ranks[i],
+            entrant=names[i],
+            number=side.number,
+            shared_value=shared[i],
+            shared_rank=shared_ranks[i],
+            rank_range=(1 + int(beaten_by[i]), len(rivals.valued) - int(beats[i]))
+            if tested and ranks[i]
+            else None,
+            tied_with_next=not below.significant if below and below.p is not None else None,
+            versus_next=below,
         )
-        self.remeasured: list[str] = []
-        self._sign = -1 if self.higher_is_better is False else 1
-        self.sides = sorted(
-            (replace(side, evaluate=partial(self._unsliced, side)) for side in sides),
-            key=lambda side: (side.number.value is None, -self._sign * (side.number.value or 0)),
+        for i, side in enumerate(sides)
+        for below in [tests.get((i, i + 1))]
+    )
+    pairs = tuple(
+        PairTest(
+            better=names[i],
+            worse=names[j],
+            difference=test.difference,
+            se=test.se,
+            p=test.p,
+            p_adjusted=test.p_adjusted,
         )
-        self._valued = [side for side in self.sides if side.number.value is not None]
-        names = {name_of(runs.catalog, run.evaluator) for run in sides[0].runs}
-        self._evaluator = names.pop() if len(names) == 1 else " and ".join(sorted(filter(None, names)))
-
-    def _unsliced(self, side: AggregateSide) -> Evaluation:
-        """An entry's rows in all slices, since a pairing cuts its slice only after rows are dropped."""
-        if not side.record.slice:
-            return side.evaluation
-        components = tuple(
-            ComponentCache(self._runs).component(component.plan, component.source)
-            for component in side.evaluation.components
-        )
-        return Evaluation(side.plan, components)
-
-    @cached_property
-    def _matchers(self) -> list[Matcher]:
-        return [
-            Matcher(
-                self._runs,
-                [component.source for component in components],
-                same_items=self._options.same_items,
-            )
-            for components in zip(*(side.evaluation.components for side in self.sides), strict=True)
-        ]
-
-    def _matches(self, a: AggregateSide, b: AggregateSide) -> list[Match]:
-        components = zip(self._matchers, a.evaluation.components, b.evaluation.components, strict=True)
-        return [matcher.match(x.source, y.source) for matcher, x, y in components]
-
-    def _on(self, side: AggregateSide, matched_runs: Sequence[MatchedRun]) -> Evaluation:
-        components = tuple(
-            component
-            if matched.rows is component.source
-            else ComponentCache(self._runs).component(component.plan, matched.rows)
-            for component, matched in zip(side.evaluation.components, matched_runs, strict=True)
-        )
-        return Evaluation(side.plan, components)
-
-    def _test(self, better: AggregateSide, worse: AggregateSide) -> Paired | None:
-        matches = self._matches(worse, better)
-        if any(match.obstacle for match in matches):
-            return None
-        try:
-            a, b = (
-                self._on(worse, [match.a for match in matches]),
-                self._on(better, [match.b for match in matches]),
-            )
-            difference = Difference.of(a, b, matches, self._slice)
-            test = difference.test(self._evaluator)
-        except InputError:
-            return None
-        if not (test and test.significant):
-            return test
-        test = test.model_copy(update={"rescored": rescored_amount(difference)})
-        if test.mostly_rescored or is_remeasurement(matches, test.items):
-            self.remeasured.append(f"{better.number.run} and {worse.number.run}")
-            return None
-        return test
-
-    def _on_shared_items(self) -> tuple[int, list[float | None]]:
-        """Each entry's value on the items that were asked of all."""
-        if not self._valued:
-            return 0, []
-        matched_runs, count = [], 0
-        for matches in zip(*(self._matches(self._valued[0], side) for side in self._valued), strict=True):
-            level = min((match.a.level for match in matches), key=matches[0].a.whole.levels.index)
-            everywhere = np.ones(len(matches[0].a.whole.starts(level)), np.bool_)
-            for match in matches:
-                everywhere &= np.bincount(match.a.within(level), minlength=len(everywhere)) > 0
-            if not everywhere.any():
-                return 0, [None] * len(self._valued)
-            count = max(count, int(everywhere.sum()))
-            matched_runs.append(
-                [
-                    replace(match.b, items=match.b.items[everywhere[match.a.within(level)]])
-                    for match in matches
-                ]
-            )
-        matched_runs_of = zip(*matched_runs, strict=True)
-        return count, [
-            value_if_possible(self._on(side, matched).slice(self._slice))
-            for side, matched in zip(self._valued, matched_runs_of, strict=True)
-        ]
-
-    def _tests(self) -> dict[tuple[int, int], Paired]:
-        """The adjusted test of each pair that has one, by the places of its two entries."""
-        _require_few_enough(len(self.sides))
-        places = list(combinations(range(len(self._valued)), 2))
-        tests = adjusted_together(
-            [self._test(self._valued[i], self._valued[j]) for i, j in places], self._options.adjust
-        )
-        return {place: test for place, test in zip(places, tests, strict=True) if test}
-
-    def board(self, *, tested: bool = True) -> Board:
-        tests = self._tests() if tested else {}
-        beaten_by, beats = np.zeros((2, len(self.sides)), np.int64)
-        for (i, j), test in tests.items():
-            if test.significant:
-                winner, loser = (i, j) if self._sign * test.difference > 0 else (j, i)
-                beats[winner] += 1
-                beaten_by[loser] += 1
-        shared_items, shared = self._on_shared_items() if tested else (0, [])
-        shared += [None] * (len(self.sides) - len(shared))
-        ranks = ranks_of([side.number.value for side in self.sides], self.higher_is_better)
-        shared_ranks = ranks_of(shared, self.higher_is_better)
-        entries = tuple(
-            Entry(
-                rank=ranks[i],
-                number=side.number,
-                shared_value=shared[i],
-                shared_rank=shared_ranks[i],
-                rank_range=(1 + int(beaten_by[i]), len(self._valued) - int(beats[i]))
-                if tested and ranks[i]
-                else None,
-                tied_with_next=not below.significant if below and below.p is not None else None,
-                versus_next=below,
-            )
-            for i, side in enumerate(self.sides)
-            for below in [tests.get((i, i + 1))]
-        )
-        names = _entry_names([side.number for side in self.sides])
-        pairs = tuple(
-            PairTest(
-                better=names[i],
-                worse=names[j],
-                **test.model_dump(include={"difference", "se", "p", "p_adjusted"}),
-            )
-            for (i, j), test in tests.items()
-        )
-        return Board(
-            evaluator=self._evaluator,
-            metric=_title(self.sides[0]),
-            higher_is_better=self.higher_is_better,
-            shared_items=shared_items,
-            entries=entries,
-            pairs=pairs,
-        )
+        for (i, j), test in tests.items()
+    )
+    return Board(
+        evaluator=rivals.evaluator,
+        metric=_title(sides[0]),
+        higher_is_better=higher_is_better,
+        shared_items=shared_items,
+        entries=entries,
+        pairs=pairs,
+    )
 
 
 def ranks_of(values: Sequence[float | None], higher_is_better: bool | None) -> list[int | None]:
@@ -443,23 +369,24 @@ def ranks_of(values: Sequence[float | None], higher_is_better: bool | None) -> l
 def _entry_names(numbers: Sequence[Number]) -> list[str]:
     """Those of the runs or, where two are the same, those of the numbers."""
     runs = [number.run for number in numbers]
-    return runs if len(set(runs)) == len(runs) else [number.name or number.run for number in numbers]
+    return (
+        runs
+        if all(runs) and len(set(runs)) == len(runs)
+        else [number.name or number.run for number in numbers]
+    )
 
 
 def grid_of(board: Board) -> list[GridColumn]:
     """The ranks of one board as reported, and then under each other choice."""
-    names = _entry_names([entry.number for entry in board.entries])
-    return _columns(board, names, [], None)
+    return _columns(board, [entry.entrant for entry in board.entries], [], None)
 
 
-def _grid(
-    catalog: Catalog, boards: Sequence[tuple[Board, Sequence[AggregateSide]]]
-) -> tuple[GridColumn, ...]:
+def _grid(runs: Runs, boards: Sequence[tuple[Board, Sequence[Side]]]) -> tuple[GridColumn, ...]:
     """The columns of every board, each titled with what sets its board apart."""
     metrics = {board.metric for board, _ in boards}
     several_evaluators = len(boards) > len(metrics) or len({board.evaluator for board, _ in boards}) > 1
     columns: list[GridColumn] = []
-    for (board, _), entrants in zip(boards, _entrants(catalog, boards), strict=True):
+    for (board, _), entrants in zip(boards, _entrants(runs, boards), strict=True):
         heading = [board.metric] * (len(metrics) > 1) + [
             board.evaluator or "unknown evaluator"
         ] * several_evaluators
@@ -505,15 +432,16 @@ def _choices(board: Board) -> Iterator[tuple[str | None, list[float | None]]]:
             yield choice.label, values
 
 
-def _entrants(
-    catalog: Catalog, boards: Sequence[tuple[Board, Sequence[AggregateSide]]]
-) -> Iterator[list[str]]:
+def _entrants(runs: Runs, boards: Sequence[tuple[Board, Sequence[Side]]]) -> Iterator[list[str]]:
     """What one generator made is one entrant under every evaluator, and has the name of its first run."""
     names: dict[object, str] = {}
-    for _, sides in boards:
-        generators = [combination(catalog, side.runs[0])[:3] for side in sides]
+    for board, sides in boards:
+        firsts = (next(iter(_runs_of(runs, side)), None) for side in sides)
+        generators = [combination(runs.catalog, run)[:3] if run else (None,) for run in firsts]
         times = Counter(generators)
         yield [
-            names.setdefault(generator, name) if times[generator] == 1 and generator[0] else name
-            for generator, name in zip(generators, _entry_names([side.number for side in sides]), strict=True)
+            names.setdefault(generator, entry.entrant)
+            if times[generator] == 1 and generator[0]
+            else entry.entrant
+            for generator, entry in zip(generators, board.entries, strict=True)
         ]
