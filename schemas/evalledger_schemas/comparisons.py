@@ -311,6 +311,8 @@ class Entry(Model):
     """One number's place on a board."""
 
     rank: int | None
+    entrant: str
+    """The name of its run, or of its number where that would not tell it from the others."""
     number: Number
     shared_value: float | None
     shared_rank: int | None
@@ -340,7 +342,8 @@ class Board(Model):
     metric: str
     higher_is_better: bool | None
     """Null where nothing says. The highest value then comes first."""
-    shared_items: int
+    shared_items: int | None
+    """How many items were asked of every entry. Null where the entries are not aggregates of rows."""
     entries: tuple[Entry, ...]
     pairs: tuple[PairTest, ...]
 

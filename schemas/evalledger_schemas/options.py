@@ -531,8 +531,8 @@ class ExplainOptions(Options):
 _ADJUST = "For several tests; bh is Benjamini-Hochberg."
 
 
-class RankOptions(DefinitionOptions):
-    """The options of `rank`."""
+class PairedOptions(DefinitionOptions):
+    """The options of every command that tests numbers against each other."""
 
     same_items: bool = _SAME_ITEMS
     higher_is_better: bool | None = option(
@@ -545,7 +545,11 @@ class RankOptions(DefinitionOptions):
     adjust: Adjustment = option(_ADJUST, "holm")  # a range of ranks is a claim about all the pairs at once
 
 
-class CompareOptions(RankOptions):
+class RankOptions(PairedOptions):
+    """The options of `rank`."""
+
+
+class CompareOptions(PairedOptions):
     """The options of `compare`."""
 
     adjust: Adjustment = option(_ADJUST, "bh")
@@ -747,7 +751,7 @@ class TexOptions(Options):
     allow_paths: bool = _ALLOW_PATHS
 
 
-class TableOptions(RankOptions):
+class TableOptions(PairedOptions):
     """The options of `export table`, which include those of `rank`."""
 
     output: FilePath | None = _output()

@@ -29,7 +29,7 @@ from evalledger.statistics.report import POLICY_ADVICE, number_record, planned, 
 from evalledger.store import Catalog, Stored
 from evalledger_schemas.base import Record, fold_header
 from evalledger_schemas.numbers import Coverage, ItemCoverage, Number, Uncertainty
-from evalledger_schemas.options import CompareOptions, DefinitionOptions, RankOptions, ReportOptions
+from evalledger_schemas.options import CompareOptions, DefinitionOptions, PairedOptions, ReportOptions
 from evalledger_schemas.records import Claim, Dataset, NumberRecord, Release, Run, direction_by_name
 
 ALONE = ""
@@ -181,7 +181,7 @@ def subjects_of(
 
 
 def given_directions(
-    runs: Runs, groups: Sequence[list[Stored[Any]]], reporting: ReportOptions, options: RankOptions
+    runs: Runs, groups: Sequence[list[Stored[Any]]], reporting: ReportOptions, options: PairedOptions
 ) -> GivenDirections:
     """The directions that the options give. Among several metrics, a bare flag reaches only the unknown."""
     if options.higher_is_better is None and not options.direction:

@@ -1,7 +1,8 @@
 """What a kind of number must say of itself, so that every command can work with it."""
 
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from os import PathLike
 from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
@@ -11,6 +12,7 @@ from evalledger.engine.direction import NOT_GIVEN, GivenDirections
 from evalledger.engine.evaluation import ComponentCache, Evaluation
 from evalledger.engine.runs import Runs
 from evalledger.engine.summary import require_policy
+from evalledger.pairing.content import filter_content, policy_content, rule_content
 from evalledger.store import Catalog, Store, Stored
 from evalledger.views.blocks import Card
 from evalledger.views.charts import Chart, sensitivity_chart
@@ -108,7 +110,7 @@ class Statistic(ABC, Generic[W]):
     higher_is_better: ClassVar[bool | None] = None
     """None if the statistic alone does not say."""
     is_aggregate: ClassVar[bool] = False
-    """Whether it is the rule's own reduction of a run's rows. Then it has units, and can be ranked."""
+    """Whether it is the rule's own reduction of a run's rows. Then it has units."""
     is_difference: ClassVar[bool] = False
     """Whether it is `runs` minus `against`. Otherwise `against` is a reference, and not under evaluation."""
     is_of_checkpoint: ClassVar[bool] = True
@@ -139,8 +141,19 @@ class Statistic(ABC, Generic[W]):
         return given.default if given.overrules or self.higher_is_better is None else self.higher_is_better
 
     def contrast(self, a: "Side", b: "Side", context: "Context") -> "Contrast | None":
-        """Two of its numbers side by side, for `compare`. With None, their difference is not attributed or tested."""
+        """Two of its numbers side by side, for `compare` and `rank`. With None, their difference is not tested."""
         return None
+
+    def definition(self, runs: Runs, record: NumberRecord) -> dict[str, Hashable]:
+        """What its numbers must have in common to be ranked together, each part under the name that a refusal uses."""
+        stated = stored_definition(runs.catalog, record)
+        return {
+            "rule": (rule_content(stated.rule, ()), stated.rule.cluster, stated.rule.confidence),
+            "missing policy": policy_content(stated.rule.missing),
+            "filter": filter_content(stated.where),
+            "parameters": json.dumps({} if self.is_difference else record.parameters, sort_keys=True),
+            "reference": record.against,
+        }
 
     def sql(
         self, inputs: Inputs, record: NumberRecord, locate: Locate | None = None, dialect: str = "duckdb"

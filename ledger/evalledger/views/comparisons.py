@@ -344,7 +344,7 @@ def board_card(board: Board) -> Card:
     directions = {True: "higher is better", False: "lower is better", None: "highest first"}
     evaluator = board.evaluator or "an unknown evaluator"
     blocks: list[Block] = [_board_table(board)]
-    if len(board.entries) > 1 and is_tested(board):
+    if len(board.entries) > 1 and is_tested(board) and board.shared_items is not None:
         shared = f"{counted(board.shared_items, 'item')} asked" if board.shared_items else "No item was asked"
         alike = "; the values on them are as reported" if _same_on_shared(board) else ""
         blocks.append(Text(f"  {shared} of every run{alike}."))
