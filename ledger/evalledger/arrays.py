@@ -4,6 +4,7 @@ Arrow's own converters import pandas, which takes half a second. NumPy and Arrow
 they compute.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent import futures
 from contextlib import ExitStack, suppress
@@ -198,3 +199,14 @@ def sorted_within(values: Floats, starts: Integers) -> Floats:
         cells = starts[alike, None] + np.arange(sizes[alike[0]])
         result[cells] = np.sort(values[cells], axis=1)
     return result
+
+
+def stacked(tables: Sequence[pa.Table]) -> pa.Table:
+    """Tables end to end, with NULL where one lacks a column. A column that has several types becomes text."""
+    types = {(field.name, field.type) for table in tables for field in table.schema}
+    mixed = {name for name, count in Counter(name for name, _ in types).items() if count > 1}
+    schemas = (
+        pa.schema(field.with_type(pa.string()) if field.name in mixed else field for field in table.schema)
+        for table in tables
+    )
+    return pa.concat_tables(map(pa.Table.cast, tables, schemas), promote_options="default")

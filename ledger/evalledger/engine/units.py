@@ -1,7 +1,7 @@
 """The units behind a number: the value of each, and how those values are spread."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -159,7 +159,8 @@ def units_of(runs: Runs, component: Component, level: str | None) -> Units:
     keys, scored, missing, valued = _all_units(estimate, level)
     values, weights = np.full(len(scored), np.nan), np.zeros(len(scored))
     inner = _inner_steps(estimate, level)
-    values[valued] = _unit_values(estimate, level, inner)
+    inside = [*estimate.operations[:inner], replace(estimate.operations[inner], per=level)]
+    values[valued] = _unit_values(estimate, inside)
     weights[valued] = Clusters(estimate, level, as_units=True).weights
     listed = np.flatnonzero(scored + missing)
     values, weights, scored, missing = values[listed], weights[listed], scored[listed], missing[listed]
@@ -211,18 +212,50 @@ def _inner_steps(estimate: Estimate, level: str) -> int:
     return max(inside, default=0)
 
 
-def _unit_values(estimate: Estimate, level: str, inner: int) -> Floats:
-    """The steps inside the level, and then the rule's next reduction applied to each of its units."""
-    levels = estimate.observations.levels
+def split_at(estimate: Estimate, level: str) -> tuple[list[Operation], Sequence[Operation]]:
+    """The reductions that give each unit of a level a value, and those that lead from there to the number.
+
+    Where the rule has no step per that level, a unit takes the rule's formula, or else the mean of its members.
+    """
+    inner = _inner_steps(estimate, level)
+    inside, crossing, above = (
+        estimate.operations[:inner],
+        estimate.operations[inner],
+        estimate.operations[inner + 1 :],
+    )
+    if crossing.per == level or crossing.formula:
+        return [*inside, replace(crossing, per=level)], above
+    mean = replace(crossing, per=level) if crossing.is_mean else Operation(Reduction(), level)
+    return [*inside, mean], [crossing, *above]
+
+
+def values_per(estimate: Estimate, level: str) -> Floats:
+    """The value of every unit of a level under `split_at`, with NaN for one that has none."""
+    sample, inside = estimate.sample, split_at(estimate, level)[0]
+    if len(inside) == 1 and inside[0].is_plain_mean and level == estimate.observations.levels[-1]:
+        known = sample.values[VALUE]
+    else:
+        known = _unit_values(estimate, inside) if sample.count else np.empty(0)
+    if len(known) == (count := len(estimate.observations.starts(level))):
+        return known
+    values = np.full(count, np.nan)
+    values[sample.sizes(level) > 0] = known
+    return values
+
+
+def _unit_values(estimate: Estimate, inside: Sequence[Operation]) -> Floats:
+    """The values that the last of these steps gives."""
+    levels, level = estimate.observations.levels, inside[-1].per or ""
+    if estimate.order is None and list(inside) == [step.operation for step in estimate.steps[: len(inside)]]:
+        return estimate.steps[len(inside) - 1].values
     operations = [
-        *estimate.operations[:inner],
-        replace(estimate.operations[inner], per=level),
+        *inside,
         # These let a filled row that stands for an outer unit be listed as one unit here.
         *(means_between(levels, level, levels[0]) if level in levels else ()),
         Operation(Reduction()),
     ]
     try:
-        return Estimate(estimate.sample, operations, estimate.time).steps[inner].values
+        return Estimate(estimate.sample, operations, estimate.time, estimate).steps[len(inside) - 1].values
     except MissingPolicyError:
         raise InputError(
             f"--units: a value per {level} would pool other rows with a filled one that stands for a whole unit "

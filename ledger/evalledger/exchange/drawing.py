@@ -8,10 +8,11 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
 from evalledger.errors import notices
-from evalledger.views.charts import Bands, Box, Chart, Dots, Label, Line, Mark, Scale
+from evalledger.views.charts import SERIES_COLOURS, Bands, Box, Chart, Curve, Dots, Label, Line, Mark, Scale
 
 _MAKER = "evl export plot"
 _COLOURS = {"main": "#2259c7", "aside": "#a35a00", "faint": "#a3abb8"}
@@ -19,6 +20,7 @@ _FILLS = {**_COLOURS, "aside": "#fdf5ea", "faint": "#b5c8ef"}
 _QUIET, _RULE = "#586170", "#e2e5ea"
 _WIDTH, _ROW, _COLUMN = 6.0, 0.27, 0.95  # inches
 _LONGEST_LABEL = 60
+_SHAPES, _MOST_MARKERS = "os^DvPX", 40
 _STYLE: Any = {
     "font.size": 9,
     "text.parse_math": False,  # a name with dollar signs stays text
@@ -62,7 +64,17 @@ def _figure_of(chart: Chart) -> Figure:
         _draw(axes, mark)
     _across(axes, chart.x)
     _down(axes, chart.y)
+    if any(chart.legend):
+        handles = [Line2D([], [], **_series_look(series)) for series in range(len(chart.legend))]
+        labels = [textwrap.fill(label, _LONGEST_LABEL) for label in chart.legend]
+        axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1.02, 1), frameon=False, fontsize=8)
     return figure
+
+
+def _series_look(series: int) -> dict[str, Any]:
+    """Colours and shapes repeat out of step, so that a series is told apart in grey too."""
+    colour, shape = SERIES_COLOURS[series % len(SERIES_COLOURS)], _SHAPES[series % len(_SHAPES)]
+    return {"color": colour, "marker": shape, "markersize": 3.5, "linewidth": 1.4}
 
 
 def _draw(axes: Axes, mark: Mark) -> None:
@@ -81,6 +93,13 @@ def _draw(axes: Axes, mark: Mark) -> None:
         case Dots(xs, ys, tone, small):
             look = {"markersize": 3, "alpha": 0.5, "markeredgewidth": 0} if small else {"markersize": 6}
             axes.plot(xs, ys, "o", color=_COLOURS[tone], markerfacecolor=_FILLS[tone], **look)
+        case Curve(xs, ys, lows, highs, series):
+            look = _series_look(series)
+            if len(xs) > 1:
+                axes.fill_between(xs, lows, highs, color=look["color"], alpha=0.16, linewidth=0)
+            else:
+                axes.vlines(xs, lows, highs, color=look["color"], alpha=0.3, linewidth=4)
+            axes.plot(xs, ys, markevery=len(xs) // _MOST_MARKERS + 1, **look)
         case Label(x, y, text, True):
             axes.annotate(text, (x, y), (0, 2), textcoords="offset points", ha="right", va="bottom", size=8)
         case Label(x, y, text):

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from evalledger.comparison.compare import between_releases, compare, previous_release
 from evalledger.comparison.rank import grid_of, rankings_of
 from evalledger.errors import InputError, listing, notices, suggestion
+from evalledger.exchange.curves import curve_charts
 from evalledger.exchange.delivery import require_replaceable
 from evalledger.exchange.figures import number_details, ranks_across, ranks_by_choice, waterfall
 from evalledger.exchange.screening import Screen
@@ -36,7 +37,7 @@ def export(store: Store, subjects: Sequence[str], options: PlotOptions) -> Expor
     from evalledger.exchange.drawing import drawn
 
     charts, file_format = (
-        _chosen(_named_charts(store, subjects), options.figure),
+        _chosen(_named_charts(store, subjects, options), options.figure),
         ending or options.format or "pdf",
     )
     if ending:
@@ -53,9 +54,9 @@ def export(store: Store, subjects: Sequence[str], options: PlotOptions) -> Expor
     return Exported(form="plot", files=tuple(map(str, paths)))
 
 
-def _named_charts(store: Store, subjects: Sequence[str]) -> dict[str, Chart]:
+def _named_charts(store: Store, subjects: Sequence[str], options: PlotOptions) -> dict[str, Chart]:
     """The figures by name, the chief one first. Several of one kind are numbered."""
-    charts = list(_charts(store, subjects))
+    charts = curve_charts(store, subjects, options) if options.x else list(_charts(store, subjects))
     totals, seen, named = Counter(chart.name for chart in charts), Counter[str](), {}
     for chart in charts:
         seen[chart.name] += 1

@@ -6,7 +6,7 @@ Rules, filters and pinned records are compared by content, and anything else by 
 import json
 import re
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,8 @@ from evalledger.identity import defining_fields
 from evalledger.store import Catalog, Stored
 from evalledger_schemas.base import short_id, split_version
 from evalledger_schemas.comparisons import Change
-from evalledger_schemas.records import Evaluator, Pinnable, Run
+from evalledger_schemas.numbers import Lineage, Number
+from evalledger_schemas.records import Evaluator, NumberRecord, Pinnable, Run
 from evalledger_schemas.rules import MissingPolicy, Rule
 
 RUN_FACTORS = ("checkpoint", "settings", "references", "evaluator")
@@ -155,13 +156,42 @@ def settings_change(a: Mapping[str, object], b: Mapping[str, object]) -> Change:
 
     def differing(settings: Mapping[str, object], others: Mapping[str, object]) -> str:
         shown = (
-            f"{key}={json.dumps(value)}"
+            f"{key}={json.dumps(value, ensure_ascii=False)}"
             for key, value in settings.items()
             if repr(others.get(key, ...)) != repr(value)
         )
         return ", ".join(shown) or "none"
 
+    a, b = flat_settings(a), flat_settings(b)
     return Change(field="settings", a=differing(a, b), b=differing(b, a))
+
+
+def flat_settings(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Each setting under its path, such as `generate.temperature` or `steps.0.solver`."""
+    flat = {}
+    for key, value in settings.items():
+        holds_tables = isinstance(value, list) and any(isinstance(member, dict) for member in value)
+        members = {str(place): member for place, member in enumerate(value)} if holds_tables else value
+        nested = members and isinstance(members, dict)
+        flat |= flat_settings(members, f"{prefix}{key}.") if nested else {prefix + key: value}
+    return flat
+
+
+def lineage_of(catalog: Catalog, run_ids: Iterable[str]) -> Lineage:
+    """The names of what some runs cite, joined by + where they differ, and the settings that all of them share."""
+    runs = [catalog.get(run_id, Run).record for run_id in run_ids]
+    names = {
+        field: "+".join(sorted({name_of(catalog, getattr(run, field)) or "" for run in runs} - {""})) or None
+        for field in CITED
+    }
+    first, *others = [flat_settings(run.settings) for run in runs] or [{}]
+    shared = {key: value for key, value in first.items() if all(other.get(key) == value for other in others)}
+    return Lineage(names, shared)
+
+
+def with_lineage(catalog: Catalog, record: NumberRecord, number: Number) -> Number:
+    """The number, with the lineage of its record's runs."""
+    return number.model_copy(update={"lineage": lineage_of(catalog, record.runs)})
 
 
 def policy_text(policy: MissingPolicy | None) -> str:

@@ -29,6 +29,7 @@ from evalledger.pairing.content import (
 )
 from evalledger.pairing.contrast import Context, Contrast, CoverageChange, Side, State, UnpairedError
 from evalledger.pairing.dropping import slices_of_both
+from evalledger.pairing.items import ItemChanges
 from evalledger.pairing.matching import is_remeasurement
 from evalledger.pairing.paired import Difference, none_worse, rescored_amount, tipping_point
 from evalledger.statistics.difference import difference_number
@@ -147,8 +148,14 @@ class AggregateContrast(Contrast):
         remarks = [*comparison.remarks, *_unevenness(difference, paired)]
         if higher_is_better is None:
             remarks.append(f"Nothing says which way is better for {paired.metric}. {ADVICE}")
+        # Like the verdict, an item is never called better for having been scored again.
+        items = ItemChanges(difference, None if remeasured else higher_is_better)
+        options = self.context.options
+        choice = options.items or ("all" if options.show else None)
         return (_as_rerun(comparison) if remeasured else comparison).model_copy(
             update={
+                "item_outcomes": items.counts(),
+                "item_rows": items.table(self._catalog, choice, options.show) if choice else None,
                 "higher_is_better": higher_is_better,
                 "remeasured": remeasured,
                 "held": self._fair.held,

@@ -14,6 +14,7 @@ from evalledger_schemas.numbers import Number, finite_ends
 Tone = Literal["main", "aside", "faint"]
 """Each has its own shape too: `main` is solid, and `aside` is hollow or dashed."""
 
+SERIES_COLOURS = ("#2259c7", "#d55e00", "#009e73", "#cc79a7", "#7a5c00", "#3d9fd6", "#6f42c1", "#586170")
 _TICKS = 5
 
 
@@ -55,7 +56,19 @@ class Label:
     above: bool = False
 
 
-Mark = Box | Line | Dots | Label
+@dataclass(frozen=True)
+class Curve:
+    """An unbroken stretch of a series: a line with a dot at each point, in a band from `lows` to `highs`."""
+
+    xs: Sequence[float]
+    ys: Sequence[float]
+    lows: Sequence[float]
+    highs: Sequence[float]
+    series: int
+    """Its place in the chart's legend, which gives its colour."""
+
+
+Mark = Box | Line | Dots | Label | Curve
 
 
 @dataclass(frozen=True)
@@ -88,6 +101,8 @@ class Chart:
     x: Scale | Bands
     y: Scale | Bands
     marks: Sequence[Mark]
+    legend: Sequence[str] = ()
+    """The name of each series of curves."""
 
 
 def scale(title: str, values: Iterable[float], *, from_zero: bool = False, whole: bool = False) -> Scale:
@@ -102,6 +117,22 @@ def scale(title: str, values: Iterable[float], *, from_zero: bool = False, whole
     step = next(factor * 10.0**power for factor in (1, 2, 5, 10) if factor * 10.0**power * 1.2 >= rough)
     places = (index * step for index in range(math.ceil(low / step), math.floor(high / step) + 1))
     return Scale(title, low, high, [(place, _tick(place, step)) for place in places])
+
+
+def log_scale(title: str, values: Iterable[float]) -> Scale:
+    """An axis for positive values, each of which is placed at its logarithm to base 10."""
+    axis = scale(title, map(math.log10, values))
+    powers = range(math.floor(axis.low), math.ceil(axis.high))
+    for factors in ((1,), (1, 2, 5), range(1, 10)):
+        ticks = [
+            (place, _tick(factor * 10.0**power, 10.0**power))
+            for power in powers[:: len(powers) // (2 * _TICKS) + 1]
+            for factor in factors
+            if axis.low <= (place := power + math.log10(factor)) <= axis.high
+        ]
+        if len(ticks) > 2:
+            break
+    return Scale(title, axis.low, axis.high, ticks)
 
 
 def _tick(place: float, step: float) -> str:

@@ -1,0 +1,268 @@
+"""What became of each item from A to B: how many improved, regressed and stayed, and the list of them."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import PurePath
+from typing import get_args
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from evalledger.arrays import (
+    Floats,
+    Integers,
+    Mask,
+    changes,
+    from_numpy,
+    from_texts,
+    owners,
+    spread,
+    stacked,
+    valid,
+)
+from evalledger.engine.evaluation import Component
+from evalledger.engine.observations import Observations, taken
+from evalledger.engine.units import split_at, values_per
+from evalledger.errors import InputError, suggestion
+from evalledger.pairing.matching import Match, MatchedRun
+from evalledger.pairing.paired import Difference
+from evalledger.store import Catalog
+from evalledger_schemas.comparisons import ItemOutcome
+from evalledger_schemas.options import ItemChoice
+
+OUTCOMES: tuple[ItemOutcome, ...] = get_args(ItemOutcome)
+_REGRESSED, _LOWER, _IMPROVED, _HIGHER, _MISSING, _STAYED, _INELIGIBLE = range(len(OUTCOMES) + 1)
+_CHOSEN: dict[ItemChoice, Sequence[int]] = {
+    "all": range(len(OUTCOMES)),
+    "changed": range(_MISSING),
+    "regressed": [_REGRESSED],
+    "improved": [_IMPROVED],
+    "missing": [_MISSING],
+    "stayed": [_STAYED],
+}
+_ORIGIN = ("source_file", "source_sample")
+_MEASURES = ("part", "label", "outcome", "a", "b", "difference", "run_a", "run_b")
+_ROUNDING = 1e-12
+
+
+class _ItemSide:
+    """One run's side of the shared items. Every array has an entry for each pair of items."""
+
+    def __init__(self, paired: Component, undropped: Component, matched: MatchedRun) -> None:
+        self.component, self._undropped, self.matched = paired, undropped, matched
+
+    def _per_pair(self, component: Component, values: Floats) -> Floats:
+        """A slice has only some of the shared items. The others get NaN."""
+        rows, matched = component.classified.observations, self.matched
+        if len(values) < len(matched.shared):
+            firsts = rows.rows_in(matched.rows, rows.starts(matched.level))
+            values, of_slice = np.full(len(matched.shared), np.nan), values
+            values[owners(matched.rows.starts(matched.level), firsts)] = of_slice
+        return values[matched.units]
+
+    @cached_property
+    def values(self) -> Floats:
+        """The values in the paired test, where each side has left out what the other lacks."""
+        return self._per_pair(self.component, values_per(self.component.estimate, self.matched.level))
+
+    def shown_values(self) -> Floats:
+        """As `values`, but an item that only the other side lacks keeps its value."""
+        if self._undropped is self.component:
+            return self.values
+        alone = self._per_pair(self._undropped, values_per(self._undropped.estimate, self.matched.level))
+        return np.where(np.isnan(self.values), alone, self.values)
+
+    def eligible(self) -> Mask:
+        """Whether the item has a row that the filter and the slice let in."""
+        classified = self.component.classified
+        rows = classified.rows_besides(self.matched.level, classified.losses.ineligible)
+        return self._per_pair(self.component, rows.astype(np.float64)) > 0
+
+    def keys(self, level: str) -> pa.Array:
+        """The item's key at its own level or an outer one."""
+        rows = self.matched.rows
+        return rows.cells(level, rows.starts(self.matched.level)[self.matched.units])
+
+    def cells(self, column: str, *, first: bool = False) -> pa.Array:
+        """The item's cell in a column, or NULL if the run has no such column."""
+        rows, matched = self.matched.rows, self.matched
+        if column not in rows.types:
+            return pa.nulls(len(matched.units), pa.string())
+        return taken(_per_item(rows, matched.level, column, first=first), matched.units)
+
+
+def _per_item(rows: Observations, level: str, column: str, *, first: bool) -> pa.Array:
+    """Each item's cell. Where an item's rows differ, it is their mean, their distinct texts, or the `first`."""
+    starts = rows.starts(level)
+    if len(starts) == rows.rows:
+        return rows.column(column)
+    filled = np.flatnonzero(valid(rows.column(column)))
+    items = spread(starts, rows.rows)[filled]
+    firsts = changes(items)
+    chosen = np.full(len(starts), -1)
+    chosen[items[firsts]] = filled[firsts]
+    codes, texts = (chosen, []) if first else rows.codes(column)
+    if first or len(changes(items, codes[filled])) == len(firsts):
+        return rows.cells(column, chosen)
+    if rows.types[column] != "text":
+        counts = np.bincount(items, minlength=len(starts))
+        totals = np.bincount(items, rows.floats(column)[filled], len(starts))
+        return from_numpy(totals / np.maximum(counts, 1), counts > 0)
+    distinct: list[list[str]] = [[] for _ in starts]
+    for pair in np.unique(items * len(texts) + codes[filled]).tolist():
+        distinct[pair // len(texts)].append(texts[pair % len(texts)])
+    joined = from_texts([" | ".join(found) for found in distinct])
+    return taken(joined, np.where(chosen < 0, -1, np.arange(len(starts))))
+
+
+def _coded(codes: Integers, texts: Sequence[str]) -> pa.Array:
+    return taken(from_texts(texts), codes)
+
+
+class _PartItems:
+    """The shared items of one component."""
+
+    def __init__(
+        self, sides: Sequence[tuple[Component, Component]], match: Match, higher_is_better: bool | None
+    ) -> None:
+        """`sides` has A's and B's component, each as it was paired and as it was before."""
+        self._a, self._b = _ItemSide(*sides[0], match.a), _ItemSide(*sides[1], match.b)
+        self._count, self._higher_is_better = match.count, higher_is_better
+
+    @cached_property
+    def rising_is_better(self) -> bool | None:
+        """The number's direction, carried down through its part's weight and the reductions above the item."""
+        component = self._b.component
+        above = [step.reducer.monotone for step in split_at(component.estimate, self._b.matched.level)[1]]
+        if self._higher_is_better is None or None in above or not component.plan.slope:
+            return None
+        reversals = above.count("decreasing") + (component.plan.slope < 0)
+        return self._higher_is_better == (reversals % 2 == 0)
+
+    @cached_property
+    def differences(self) -> Floats:
+        """For each pair of items, B minus A, or NaN."""
+        return self._b.values - self._a.values
+
+    @cached_property
+    def outcomes(self) -> NDArray[np.int8]:
+        """For each pair of items, the place of its outcome in `OUTCOMES`."""
+        rose, fell = {True: (_IMPROVED, _REGRESSED), False: (_REGRESSED, _IMPROVED), None: (_HIGHER, _LOWER)}[
+            self.rising_is_better
+        ]
+        gaps, noise = self.differences, _ROUNDING * np.abs(self._a.values)
+        outcomes = np.full(self._count, _STAYED, np.int8)
+        outcomes[gaps > noise] = rose
+        outcomes[gaps < -noise] = fell
+        if (unknown := np.isnan(gaps)).any():
+            outcomes[unknown] = np.where(self._a.eligible() | self._b.eligible(), _MISSING, _INELIGIBLE)[
+                unknown
+            ]
+        return outcomes
+
+    def table(self, catalog: Catalog, shown: Sequence[str]) -> pa.Table:
+        """A row for every pair of items, in key order."""
+        a, b, part = self._a, self._b, self._b.component.plan.name
+        constant = np.zeros(self._count, np.int64)
+        columns = {"part": _coded(constant, [part])} if part else {}
+        levels = b.matched.rows.path(b.matched.level)
+        columns |= {f"key:{level}" if level in _MEASURES else level: b.keys(level) for level in levels}
+        columns["outcome"] = _coded(
+            np.where(self.outcomes == _INELIGIBLE, -1, self.outcomes).astype(np.int64), OUTCOMES
+        )
+        values = {"a": a.shown_values(), "b": b.shown_values(), "difference": self.differences}
+        columns |= {name: from_numpy(column, ~np.isnan(column)) for name, column in values.items()}
+        columns |= {
+            f"{name}_{side}": cells
+            for name in shown
+            if name not in levels and name not in _ORIGIN
+            for side, cells in (("a", a.cells(name)), ("b", b.cells(name)))
+        }
+        for name, side in (("a", a), ("b", b)):
+            columns[f"run_{name}"] = _coded(constant, [side.matched.rows.run.name or ""])
+            columns |= {f"{column}_{name}": side.cells(column, first=True) for column in _ORIGIN}
+            if _ORIGIN[0] not in side.matched.rows.types and (files := _recorded_from(catalog, side)):
+                columns[f"{_ORIGIN[0]}_{name}"] = _coded(constant, [files])
+        return pa.table({name: _decoded(cells) for name, cells in columns.items()})
+
+
+def _decoded(cells: pa.Array) -> pa.Array:
+    return cells.cast(pa.string()) if pa.types.is_dictionary(cells.type) else cells
+
+
+def _recorded_from(catalog: Catalog, side: _ItemSide) -> str:
+    """The name of the file or folder that `record` read, if it read just one. The item's key is its place there."""
+    sources = catalog.sources(side.component.plan.run_id)
+    paths = sources[-1].get("paths", ()) if sources else ()
+    return PurePath(paths[0]).name if len(paths) == 1 else ""
+
+
+class ItemChanges:
+    """The items of a paired difference, each with its value on both sides. A composite has them part by part."""
+
+    def __init__(self, difference: Difference, higher_is_better: bool | None) -> None:
+        direction = None if difference.b.plan.formula else higher_is_better
+        before, after = difference.undropped
+        self._columns = {
+            name for match in difference.matches for side in (match.a, match.b) for name in side.rows.types
+        }
+        self._parts = [
+            _PartItems([(a, whole_a), (b, whole_b)], match, direction)
+            for a, whole_a, b, whole_b, match in zip(
+                difference.a.components,
+                before.components,
+                difference.b.components,
+                after.components,
+                difference.matches,
+                strict=True,
+            )
+        ]
+
+    def counts(self) -> dict[ItemOutcome, int]:
+        """How many items had each outcome. A direction's two outcomes, and `stayed`, are there even at 0."""
+        totals = Counter[ItemOutcome]()
+        for part in self._parts:
+            found = np.bincount(part.outcomes, minlength=len(OUTCOMES)).tolist()
+            moves = (_HIGHER, _LOWER) if part.rising_is_better is None else (_IMPROVED, _REGRESSED)
+            for code in (*moves, _STAYED, *[_MISSING] * bool(found[_MISSING])):
+                totals[OUTCOMES[code]] += found[code]
+        return dict(totals)
+
+    def table(self, catalog: Catalog, choice: ItemChoice, shown: Sequence[str]) -> pa.Table:
+        """The chosen items, in the order of `OUTCOMES`, and the largest difference first."""
+        for column in shown:
+            if column not in self._columns:
+                raise InputError(
+                    f"--show: neither run has a column {column!r}. {suggestion(column, sorted(self._columns))}"
+                )
+        outcomes = np.concatenate([part.outcomes for part in self._parts])
+        if choice in ("improved", "regressed") and np.isin(outcomes, (_LOWER, _HIGHER)).any():
+            raise InputError(
+                f"--items {choice}: these items are only higher or lower, since no direction is known for them or "
+                "one output was scored twice. Give --items changed, or --higher-is-better or --lower-is-better."
+            )
+        gaps = np.concatenate([np.abs(part.differences) for part in self._parts])
+        chosen = np.flatnonzero(np.isin(outcomes, _CHOSEN[choice]))
+        gaps[outcomes >= _MISSING] = 0
+        order = chosen[np.lexsort([-gaps[chosen], outcomes[chosen]])]
+        whole = stacked([part.table(catalog, shown) for part in self._parts])
+        return pa.table(dict(_with_equal_sides_joined(whole, shown))).take(from_numpy(order))
+
+
+def _with_equal_sides_joined(table: pa.Table, shown: Sequence[str]) -> Iterator[tuple[str, pa.ChunkedArray]]:
+    """The columns, with one in place of A's and B's where a shown column is the same on both sides."""
+    alike = {
+        name
+        for name in shown
+        if f"{name}_a" in table.column_names
+        and name not in (*_MEASURES, *_ORIGIN)
+        and table[f"{name}_a"].equals(table[f"{name}_b"])
+    }
+    for name in table.column_names:
+        stem, _, side = name.rpartition("_")
+        if stem not in alike or side not in ("a", "b"):
+            yield name, table[name]
+        elif side == "a":
+            yield stem, table[name]
