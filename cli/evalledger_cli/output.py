@@ -31,7 +31,7 @@ _COLOURS = {"good": "green", "warning": "yellow", "error": "red"}
 
 
 def emit(result: Any, *, markdown: bool = False, csv: bool = False, **options: Any) -> None:
-    """Print a result as JSON, or else as text, Markdown or (for units) CSV. `options` go to its layout."""
+    """Print a result as JSON, or else as text, Markdown or CSV. `options` go to its layout."""
     if wants_json():
         print_json(result.model_dump(mode="json"))
         return
@@ -39,9 +39,10 @@ def emit(result: Any, *, markdown: bool = False, csv: bool = False, **options: A
     from evalledger_schemas.results import Exported
 
     if csv:
-        from evalledger.views.explanations import units_csv
+        from evalledger.views.layout import csv_document
 
-        _print_document(units_csv(result))
+        for text in csv_document(result):
+            _print_document(text)
     elif markdown:
         from evalledger.views.markdown import as_markdown
 

@@ -1,9 +1,9 @@
 """What `compare` and `rank` return."""
 
 import math
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, PlainSerializer, WithJsonSchema, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from evalledger_schemas.base import Model, RecordId
@@ -12,6 +12,14 @@ from evalledger_schemas.options import Adjustment, FailOn
 
 Outcome = Literal["better", "worse", "higher", "lower", "tied", "incomparable"]
 """`higher` and `lower` are for a difference whose direction is unknown, or which is a re-measurement."""
+ItemOutcome = Literal["regressed", "lower", "improved", "higher", "missing", "stayed"]
+"""An item is `missing` if either side has no value for it."""
+ArrowRows = Annotated[
+    Any,
+    PlainSerializer(lambda rows: rows.to_pylist() if hasattr(rows, "to_pylist") else rows, when_used="json"),
+    WithJsonSchema({"type": ["array", "null"], "items": {"type": "object"}}),
+]
+"""An Arrow table, since an object for each row would be slow. JSON has the objects."""
 GateOutcome = Literal["passed", "failed", "inconclusive"]
 CONDITIONS = ("settings", "references")
 """What a checkpoint was run with."""
@@ -211,6 +219,10 @@ class Comparison(Model):
     unpaired: str | None = None
     """Why `paired` is null."""
     items: SharedItems | None = None
+    item_outcomes: dict[ItemOutcome, int] = {}
+    """How many of the shared items had each outcome, like for like."""
+    item_rows: ArrowRows = Field(default=None, repr=False)
+    """The items that the option `items` asks for, each with its values and its place in the source logs."""
     higher_is_better: bool | None = None
     """Null where nothing says."""
     same_runs: bool = False

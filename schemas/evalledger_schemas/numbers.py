@@ -1,9 +1,12 @@
 """A computed number, with everything that makes up its claim."""
 
+import json
 import math
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AllowInfNan, BeforeValidator, Field, JsonValue, PlainSerializer
+from pydantic.json_schema import SkipJsonSchema
 
 from evalledger_schemas.base import Model, RecordId
 
@@ -166,6 +169,21 @@ class ComponentResult(Model):
     coverage: Coverage
 
 
+@dataclass(frozen=True)
+class Lineage:
+    """What a number's runs cite and were run with. It is no part of the result, so two always compare equal."""
+
+    names: dict[str, str | None] = field(default_factory=dict, compare=False)
+    """Of the dataset, checkpoint, references and evaluator."""
+    settings: dict[str, Any] = field(default_factory=dict, compare=False)
+    """A nested one is under its path, such as `generate.temperature`."""
+
+    def texts(self) -> dict[str, str]:
+        """Every known name and setting as text. A name hides a setting that is called the same."""
+        known = self.settings | {key: name for key, name in self.names.items() if name}
+        return {key: value if isinstance(value, str) else json.dumps(value) for key, value in known.items()}
+
+
 class Number(Model):
     """The result of a number record."""
 
@@ -200,6 +218,8 @@ class Number(Model):
     """For a distance: that of the reference from itself."""
     details: dict[str, JsonValue] = {}
     """What else an agreement or a distance has to say, such as label frequencies or sample sizes."""
+    lineage: SkipJsonSchema[Lineage] = Field(default=Lineage(), exclude=True, repr=False)
+    """For `to_pandas()`. It is neither stored nor in JSON."""
 
     @property
     def covered(self) -> float:

@@ -21,6 +21,7 @@ from evalledger_schemas.rules import Responses, Ties
 
 FailOn = Literal["regression", "worse"]
 Adjustment = Literal["bh", "holm", "none"]
+ItemChoice = Literal["all", "changed", "regressed", "improved", "stayed", "missing"]
 Relationship = Literal["first_party", "third_party", "collaborative", "other"]
 
 MOST_DIGITS = 6
@@ -564,6 +565,12 @@ class CompareOptions(PairedOptions):
     )
     margin: Annotated[float, Field(ge=0)] = option("How much worse B may be.", 0.0)
     coverage_margin: Share = option("How far coverage may fall.", 0.01)
+    items: ItemChoice | None = option(
+        "List the items, worst first: all, changed, regressed, improved, stayed or missing.",
+        metavar="[WHICH]",
+        bare="all",
+    )
+    show: Columns = option("A column to list beside each item.", (), metavar="COLUMN", repeat=True)
 
     @model_validator(mode="after")
     def _check_gate(self) -> Self:
@@ -733,7 +740,25 @@ class HtmlOptions(Options):
     allow_paths: bool = _ALLOW_PATHS
 
 
-class PlotOptions(Options):
+class CurveOptions(DefinitionOptions):
+    """What defines the curves of `export plot --x`. The options of `report` apply to runs."""
+
+    x: Text | None = option("Draw curves over this setting, such as step.", metavar="SETTING")
+    series: Annotated[tuple[str, ...], BeforeValidator(_names)] = option(
+        "With --x: what makes a line, such as checkpoint,lr. Default: what differs.", (), metavar="A,B"
+    )
+    by: Columns = option("With --x: a line for each value of this column.", (), metavar="COLUMN", repeat=True)
+    log_x: bool = option("With --x: a logarithmic axis.", False)
+
+    @model_validator(mode="after")
+    def _check_curves(self) -> Self:
+        given = [name for name in self.model_dump(exclude_defaults=True) if name in CurveOptions.model_fields]
+        if given and not self.x:
+            raise ValueError(f"{self.flag(given[0])} is for curves. Add --x SETTING, or leave it out")
+        return self
+
+
+class PlotOptions(CurveOptions):
     """The options of `export plot`."""
 
     output: FilePath = _output("A .pdf, .svg or .png file, or a folder.", ..., "PATH")

@@ -211,4 +211,7 @@ def test_a_command_has_a_flag_for_each_field_and_no_other_but_for_printing(comma
     for word in command.split():
         found = found.commands[word]
     flags = {parameter.name for parameter in found.params if parameter.param_type_name == "option"}
-    assert flags - {"ledger", "json", "markdown", "verbose"} == model.model_fields.keys() - {"progress"}
+    assert flags - {"ledger", "json", "markdown", "verbose", "csv"} == model.model_fields.keys() - {
+        "progress",
+        "csv",
+    }

@@ -77,9 +77,8 @@ def html(subjects: tuple[str, ...], **options: Any) -> None:
 @click.argument(
     "subjects",
     nargs=-1,
-    required=True,
-    metavar="RELEASE | NUMBER... | A B",
-    shell_complete=names("release", "number"),
+    metavar="[RELEASE | NUMBER... | A B]",
+    shell_complete=names("release", "number", "run"),
 )
 @flags_of("PlotOptions")
 @standard_flags
@@ -87,6 +86,7 @@ def plot(subjects: tuple[str, ...], **options: Any) -> None:
     """Save the report's figures for a paper.
 
     A file takes one figure, and a folder all that the subject has. This needs evalledger[plots].
+    With --x, the subjects may be runs, and by default are all that have the setting.
 
     \b
     Examples:
@@ -94,6 +94,7 @@ def plot(subjects: tuple[str, ...], **options: Any) -> None:
       evl export plot table1/v2 --figure units -o units.svg
       evl export plot table1/v1 table1/v2 --figure waterfall -o why.pdf
       evl export plot table1/v2 -o figures/ --format png
+      evl export plot 'sweep/*' --x step --metric accuracy -o curves.pdf
     """
     emit(open_ledger().export("plot", *subjects, **options))
 

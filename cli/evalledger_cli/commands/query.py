@@ -116,8 +116,9 @@ def explain(number: str, **given: Any) -> None:
 )
 @flags_of("CompareOptions")
 @click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request or a job summary.")
+@click.option("--csv", is_flag=True, help="Print the result's table as CSV: with --items, the items.")
 @standard_flags
-def compare(subjects: tuple[str, ...], markdown: bool, **options: Any) -> None:
+def compare(subjects: tuple[str, ...], markdown: bool, csv: bool, **options: Any) -> None:
     """Say in amounts why a number moved, and test it like for like.
 
     A and B are numbers, runs (with report's options), releases, claims or datasets. Three or more give a history.
@@ -127,10 +128,12 @@ def compare(subjects: tuple[str, ...], markdown: bool, **options: Any) -> None:
       evl compare table1/v1 table1/v2
       evl compare v1 v2 --unit subject --missing exclude --fail-on regression --margin 0.01
       evl compare v1 v2 --detect 0.01
+      evl compare v1 v2 --items regressed --show category,total_tokens
+      evl compare 'acme/v1/*' 'acme/v2/*' --items --csv
       evl compare spring summer --markdown
     """
     result = open_ledger().compare(*subjects, **options)
-    emit(result, markdown=markdown)
+    emit(result, markdown=markdown, csv=csv)
     if (gate := getattr(result, "gate", None)) and not gate.passed:
         raise click.exceptions.Exit(1)
 

@@ -63,6 +63,11 @@ def compare(
         comparer.check(result)
     else:
         result = comparer.family(*subjects)
+    if (options.items or options.show) and isinstance(result, Comparison) and result.item_rows is None:
+        cause = result.unpaired or "these are no aggregates of rows"
+        raise InputError(
+            f"--items: there are no paired items to list: {cause}. Leave it out to see the rest."
+        )
     if comparer.gatekeeper:
         result = result.model_copy(update={"gate": comparer.gatekeeper.gate()})
     if options.name is not None:

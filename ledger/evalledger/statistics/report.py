@@ -52,10 +52,20 @@ class ComputedNumber:
 def report(store: Store, patterns: Sequence[str | Sequence[str]], options: ReportOptions) -> Report:
     """Compute a number for each run, metric and slice. With a name, record them."""
     runs = Runs(store)
+    computed, shown = computed_numbers(runs, select_runs(runs, patterns), options)
+    if options.name is not None:
+        record_numbers(store, "report", computed, supersede=options.supersede)
+    return Report(numbers=tuple(found.number for found in computed), funnels=tuple(shown))
+
+
+def computed_numbers(
+    runs: Runs, run_ids: list[str], options: ReportOptions
+) -> tuple[list[ComputedNumber], list[Funnel]]:
+    """The numbers that `report` gives for these runs, with their funnels if the options ask for coverage."""
     computed: list[ComputedNumber] = []
     shown: list[Funnel] = []
     refusals: list[str] = []
-    for definition, plan in requested(runs, select_runs(runs, patterns), options):
+    for definition, plan in requested(runs, run_ids, options):
         whole = evaluate(runs, plan)
         for component in whole.components:
             component.note_fills_outside_range()
@@ -76,9 +86,7 @@ def report(store: Store, patterns: Sequence[str | Sequence[str]], options: Repor
         more = ["There are more."] * (len(refusals) > _MOST_REFUSALS)
         raise MissingPolicyError("\n".join([*refusals[:_MOST_REFUSALS], *more, POLICY_ADVICE]))
     _require_a_value(computed, options)
-    if options.name is not None:
-        record_numbers(store, "report", computed, supersede=options.supersede)
-    return Report(numbers=tuple(found.number for found in computed), funnels=tuple(shown))
+    return computed, shown
 
 
 def note_unplaced(evaluation: Evaluation, values: Slice) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from evalledger.views.blocks import Badge, Block, Card, Cell, Standing, Table, Text
 from evalledger.views.explanations import NUMBER_COLUMNS, number_values
+from evalledger.views.items import item_cards, outcome_counts, outcome_lines
 from evalledger.views.wording import (
     clustering,
     confidence,
@@ -71,12 +72,14 @@ def comparison_cards(comparison: Comparison) -> Iterator[Card]:
     causes = causes_table(comparison)
     yield Card(f"{a} -> {b}    {_signed(comparison.difference)}", [causes] if causes.rows else [])
     if comparison.paired:
-        yield Card("", list(map(Text, _paired_lines(comparison.paired))))
+        lines = [*_paired_lines(comparison.paired), *outcome_lines(comparison)]
+        yield Card("", list(map(Text, lines)))
     yield Card(comparison.verdict, list(map(Text, comparison.remarks)))
     for need in comparison.needs:
         run = f"{need.checkpoint or 'the output'} under {need.evaluator or 'it'}"
         yield Card("", [Text(f"To separate {need.part}, record {run}:", need.command)])
     yield from _detail_cards(comparison)
+    yield from item_cards(comparison, "Items")
     yield from _gate_cards(comparison.gate)
 
 
@@ -225,6 +228,7 @@ def family_cards(family: FamilyComparison) -> Iterator[Card]:
     yield Card(title, [_family_table(family), *_caveats(steps), *map(Text, remarks)])
     for label, step in steps.items():
         yield from _slice_cards(step, f"slices of {label}")
+        yield from item_cards(step, f"Items of {label}")
     yield from _need_cards(list(steps.values()))
     yield from _gate_cards(family.gate)
 
@@ -254,6 +258,7 @@ def _step_columns(steps: Sequence[Comparison | None]) -> dict[str, list[Cell]]:
             [step.paired if step else None for step in moved],
             [step.outcome if step else None for step in moved],
         ),
+        "items": [outcome_counts(step) if step else "" for step in moved],
         "why": [
             ", ".join(f"{part} {_signed(amount)}" for part, amount in step.parts.items()) if step else ""
             for step in moved
@@ -296,6 +301,7 @@ def _history_cards(history: History) -> Iterator[Card]:
         yield Card(series.label, [*blocks, *_caveats({point.name: point.step for point in series.points})])
         for point in series.points:
             yield from _slice_cards(point.step, f"slices of {point.name}")
+            yield from item_cards(point.step, f"Items of {point.name}, against the one before")
     yield from _need_cards([point.step for series in history.series for point in series.points])
     yield from _gate_cards(history.gate)
 

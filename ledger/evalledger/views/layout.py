@@ -4,7 +4,7 @@ The models of `evalledger_schemas.NAME` are laid out in `evalledger.views.NAME`,
 and `DATA_TABLES`. That module is imported on demand, so a command loads only the layouts that it prints.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from typing import Any
 
@@ -38,6 +38,10 @@ def arrow_table(result: object) -> Any:
     """What a result's `to_arrow()` returns."""
     import pyarrow as pa
 
+    from evalledger.views.items import listed_items
+
+    if (items := listed_items(result)) is not None:
+        return items
     if (table := data_table(result)) is None:
         raise TypeError(f"{type(result).__name__} is not a table; use .model_dump()")
     types = {str: pa.string(), float: pa.float64(), int: pa.int64(), bool: pa.bool_()}
@@ -45,6 +49,15 @@ def arrow_table(result: object) -> Any:
     return pa.table(
         {name: pa.array([row[at] for row in table.rows], types[kind]) for at, (name, kind) in columns}
     )
+
+
+def csv_document(result: object) -> Iterable[str]:
+    """What `--csv` prints of a result, piece by piece."""
+    from evalledger.views.explanations import units_csv
+    from evalledger.views.queries import query_csv
+    from evalledger_schemas.explanations import UnitSummaries
+
+    return [units_csv(result)] if isinstance(result, UnitSummaries) else query_csv(arrow_table(result))
 
 
 def notebook_display(result: object) -> str | None:
