@@ -234,6 +234,8 @@ def _keys(entry: CheckedEntry, event: Fields) -> list[str]:
             return [f"names:{kind_of(subject)}", f"name:{kind_of(subject)}:{event['name']}"]
         if what == "evidence":
             return ["tables", f"evidence:{subject}"]
+        if what == "erasure":
+            return ["erasures", f"erasure:{subject}"]
         if what != "record":
             return [f"{what}:{subject}"]
         if (kind := kind_of(subject)) not in RECORD_TYPES:
