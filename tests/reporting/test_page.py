@@ -98,7 +98,7 @@ def test_bland_altman_draws_each_pair_and_its_limits(views):
 
 
 def test_the_rank_grid_marks_an_order_that_a_policy_reverses(views):
-    drawn = chart(views["ranking/0"], "ranks")
+    drawn = chart(view_of(views, "score by subject", "ranking/"), "ranks")
     column = drawn["x"]["labels"].index("missing=1")
     filled = {
         run: pd.DataFrame(reported.frames(checkpoint, "faceid@r100"))
@@ -135,6 +135,14 @@ def boards(ledger):
     return [dict(zip(table["columns"], zip(*table["rows"], strict=True), strict=True)) for table in tables]
 
 
+def listed_boards(ledger):
+    return blocks(reported.data_of(page(ledger))["views"]["rankings"], "Table")[0]["rows"]
+
+
+def texts(view):
+    return " ".join(block["text"] for kind in ("Text", "Notice") for block in blocks(view, kind))
+
+
 @pytest.fixture
 def two_alike_and_one_behind(ledger):
     ease = np.linspace(0.4, 0.8, 30)
@@ -149,20 +157,128 @@ def test_a_ranking_shows_the_ties_that_rank_finds(two_alike_and_one_behind):
     [board] = boards(two_alike_and_one_behind)
     assert board["possible ranks"] == ("1-2", "1-2", "3")
     assert [text.partition(":")[0] for text in board["against the next"]] == ["tied", "apart", ""]
-    assert "a, or 1 other" in page(two_alike_and_one_behind)
+    [listed] = listed_boards(two_alike_and_one_behind)
+    assert (listed[3], listed[4]["text"]) == ("a or b", "tied for first")
 
 
 def test_a_board_with_too_many_pairs_says_that_it_was_not_tested(two_alike_and_one_behind, monkeypatch):
     monkeypatch.setattr(contents, "_MOST_PAIRS", 2)
     [board], text = boards(two_alike_and_one_behind), page(two_alike_and_one_behind)
     assert board["run"] == ("a", "b", "c") and not {"possible ranks", "against the next"} & set(board)
-    assert "a, not tested" in text and "`evl rank` tests each pair" in text and "paired tests" not in text
+    assert (
+        "not tested" in text
+        and "steady" not in text
+        and "`evl rank` tests each pair" in text
+        and "paired tests" not in text
+    )
 
 
 def test_a_complete_run_needs_no_policy_to_be_ranked(ledger):
     scored(ledger, "complete", [0.5, 0.6, 0.7])
     scored(ledger, "gappy", [0.1, None, 0.3], missing="exclude")
     assert [board["run"] for board in boards(ledger)] == [("complete", "gappy")]
+
+
+def test_a_board_names_the_better_number_that_it_could_not_rank(ledger):
+    scored(ledger, "a", [0.5, None, 0.7], missing="exclude")
+    scored(ledger, "b", [0.1, None, 0.3], missing="exclude")
+    scored(ledger, "filled", [1.0, None, 1.0], missing=1)
+    assert "n/filled (1.0000)" in texts(reported.data_of(page(ledger))["views"]["rankings"])
+
+
+def test_the_address_of_a_board_outlasts_new_boards_and_entries(ledger):
+    scored(ledger, "m", [0.5, 0.6, 0.7])
+    scored(ledger, "n", [0.1, 0.2, 0.3])
+    [[before, *_]] = listed_boards(ledger)
+    for run in "abc":
+        scored(ledger, run, [0.9, 0.8, ord(run) / 100], first=100)
+    scored(ledger, "best", [0.9, 0.9, 0.9])
+    board = reported.data_of(page(ledger))["views"][before["to"]]
+    assert [row[2] for row in blocks(board, "Table")[0]["rows"]] == ["best", "m", "n"]
+
+
+def test_on_the_vbench_table_the_ties_for_first_are_those_of_rank(ledger, published):
+    rows = pd.read_csv(published / "vbench_table_5models" / "vbench_prompts128-30s-v2.csv")
+    rows["video_id"] = rows.video_id.str[-3:]
+    for group, scores in rows.groupby("group"):
+        ledger.record(
+            scores.drop(columns="group"),
+            name=group,
+            levels="video_id",
+            metrics=[*rows.select_dtypes("number")],
+        )
+    ledger.report(name="{run}/{metric}")
+    tied = {board.metric for board in ledger.rank().boards if board.entries[0].tied_with_next}
+    shown = {row[0]["text"].split()[0]: row[4]["text"] for row in listed_boards(ledger)}
+    assert len(shown) == 16 and 0 < len(tied) < 16
+    assert {metric for metric, order in shown.items() if "tied for first" in order} == tied
+
+
+def test_a_release_in_the_whole_report_has_the_findings_of_its_own_audit(ledger):
+    reported.declare(ledger)
+    for name, checkpoint, evaluator in (("a", "gen@1", "faceid@r50"), ("b", "gen@2", "faceid@r100")):
+        reported.record(ledger, name, checkpoint, evaluator)
+    ledger.report("a", "b", name="{run}-mean", **reported.MEAN)
+    ledger.release("v1", "*-mean")
+    [code] = {finding.code for finding in ledger.audit(release="v1").findings}
+    assert not ledger.audit().findings
+    views = reported.data_of(page(ledger))["views"]
+    assert "no findings" not in str(view_of(views, "v1", "release/"))
+    assert code in str(view_of(views, "a-mean")) and code in str(views["audit"])
+
+
+def test_a_finding_links_to_each_of_its_numbers(ledger):
+    for place in range(8):
+        ledger.record([{"clip": 1, "score": place}], name=f"r{place}", levels="clip", evaluator="unpinned")
+    ledger.report(name="{run}-mean")
+    notices = blocks(reported.data_of(page(ledger))["views"]["audit"], "Notice")
+    assert max(len(it["links"]) for it in notices) == 8
+
+
+def test_a_comparison_names_its_bridge_and_marks_a_retraction(ledger):
+    reported.study(ledger)
+    assert "unreleased-bridge" in texts(reported.data_of(page(ledger))["views"]["comparisons"])
+    ledger.retract("evaluator:faceid@r50", reason="a bug")
+    text = page(ledger)
+    views = reported.data_of(text)["views"]
+    [row] = [row for row in blocks(views["comparisons"], "Table")[0]["rows"] if "retracted" in str(row)]
+    assert row[0]["text"] == "identity/ours" and "a bug" in texts(views[row[0]["to"]])
+    assert "bridged by unreleased-bridge" in str(views[row[0]["to"]]["badges"])
+    [plain] = [
+        line
+        for line in text.split("<noscript>")[1].split("</noscript>")[0].splitlines()
+        if "retracted" in line
+    ]
+    assert "draft/first-try" in plain
+
+
+def test_an_agreement_shows_its_disputes_and_conflicts(study, views):
+    ratings = study.sql('FROM run."panel"').to_pandas()
+    answers = ratings.groupby(["subject", "clip"]).score.nunique()
+    card = view_of(views, "agreement/panel")["cards"]
+    [disputes] = [it for it in card if it["title"].startswith("Disputed")]
+    assert disputes["title"] == f"Disputed: {(answers > 1).sum()} of 160 clips"
+    assert {tuple(row[:2]) for row in disputes["blocks"][0]["rows"]} == set(answers[answers > 1].index)
+    [conflicts] = [
+        it for it in view_of(views, "agreement/bias")["cards"] if it["title"] == "Most conflicting"
+    ]
+    expected = study.agreement("ours", against="rival", missing="exclude").against.conflicts
+    assert [row[:2] for row in conflicts["blocks"][0]["rows"]] == [list(it.key.values()) for it in expected]
+
+
+def test_a_large_ledger_gives_a_bounded_page_that_says_what_it_left_out(ledger, monkeypatch):
+    for place in range(8):
+        scored(ledger, f"r{place}", [place, place + 0.1, place + 0.3])
+    for limit, most in (("_MOST_VIEWS", 2), ("_MOST_ROWS", 5), ("_MOST_FINDINGS", 3)):
+        monkeypatch.setattr(contents, limit, most)
+    text = page(ledger)
+    views = reported.data_of(text)["views"]
+    assert sum(route.startswith("number/") for route in views) == 2
+    assert "room for 5 of 8 numbers" in texts(views["overview"]) and "The first 5 of 8 numbers" in text
+    assert "3 of those listed have no view" in texts(views["overview"])
+    assert "room for 3 of" in texts(views["audit"])
+    assert listed_boards(ledger)[0][3].startswith("r7")
+    assert set(re.findall(r'"to":"([^"]+)"', text)) <= set(views)
 
 
 def test_runs_that_share_no_item_are_not_ranked(ledger):

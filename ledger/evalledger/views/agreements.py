@@ -40,7 +40,7 @@ def _agreement_cards(agreement: Agreement) -> Iterator[Card]:
         yield _several_rows(numbered)
     for row, number in () if agreement.number else numbered:
         if row.disputes and not row.slice:
-            cases, *contrasts = _dispute_cards(row, row.disputes, number.unit)
+            cases, *contrasts = dispute_cards(row, row.disputes, number.unit)
             yield Card(f"{row.run}  {row.metric}", [Text(cases.title, strong=True), *cases.blocks])
             yield from contrasts
 
@@ -53,7 +53,7 @@ def _one_row(row: AgreementRow, number: Number) -> Iterator[Card]:
     if row.reviewers:
         yield Card("", list(_reviewers_blocks(row.reviewers)))
     if row.disputes:
-        yield from _dispute_cards(row, row.disputes, number.unit)
+        yield from dispute_cards(row, row.disputes, number.unit)
     if row.against:
         yield from _against_cards(row, row.against)
 
@@ -180,7 +180,8 @@ def _undefined(rows: Sequence[AgreementRow]) -> Iterator[str]:
             yield f"{names} undefined: {note}{f' ({given[0]})' if len(given) == 1 else ''}."
 
 
-def _dispute_cards(row: AgreementRow, disputes: DisputeAnalysis, unit: str) -> Iterator[Card]:
+def dispute_cards(row: AgreementRow, disputes: DisputeAnalysis, unit: str) -> Iterator[Card]:
+    """The most divided units with their responses, and then what sets the disputed ones apart."""
     cases, units = disputes.cases, plural(unit)
     blocks: list[Block] = []
     if cases:
@@ -234,15 +235,20 @@ def _against_cards(row: AgreementRow, against: Against) -> Iterator[Card]:
     confusion = _confusion_table(against)
     if confusion.figures and max(len(confusion.figures), len(confusion.rows)) <= _MOST_CATEGORIES:
         yield Card(f"Answers: {row.run} down, {against.run} across", [confusion])
+    yield from conflict_cards(against)
+    if against.calibration:
+        yield from _calibration_cards(against.calibration)
+
+
+def conflict_cards(against: Against) -> Iterator[Card]:
+    """The units on which the two sides are furthest apart, if there are any."""
     if conflicts := against.conflicts:
         cells = {
             "this side": [_answer(conflict.value) for conflict in conflicts],
             "other side": [_answer(conflict.against) for conflict in conflicts],
         }
         keys = _key_columns([conflict.key for conflict in conflicts])
-        yield Card("Most conflicting", [Table.from_columns(keys | cells, cells)])
-    if against.calibration:
-        yield from _calibration_cards(against.calibration)
+        yield Card("Most conflicting", [Table.from_columns(keys | cells, cells)], half=True)
 
 
 def _confusion_table(against: Against) -> Table:

@@ -1,9 +1,9 @@
-"""`export html`: the report as one file, with its data, its script and its style."""
+"""The page that draws the views: with them all in one file for `export html`, and with none for `evl view`."""
 
 import base64
 import json
-from collections.abc import Sequence
-from dataclasses import fields
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
 from html import escape
 from importlib.resources import files
 from typing import Any
@@ -14,6 +14,7 @@ from evalledger.exchange.html.contents import Contents
 from evalledger.exchange.screening import Screen, without_secrets
 from evalledger.store import Store, Stored
 from evalledger.trust.seals import sha256
+from evalledger.views.blocks import Link, Table
 from evalledger.views.explanations import number_table
 from evalledger.views.html import html_table
 from evalledger_schemas.audits import Audit
@@ -21,7 +22,7 @@ from evalledger_schemas.options import HtmlOptions
 from evalledger_schemas.records import Release
 from evalledger_schemas.results import Exported
 
-_SCRIPTS = ("elements.js", "tables.js", "charts.js", "lineage.js", "views.js")
+_SCRIPTS = ("elements.js", "address.js", "tables.js", "charts.js", "lineage.js", "controls.js", "views.js")
 _PAGE = """\
 <!doctype html>{heading}
 <html lang="en">
@@ -30,12 +31,13 @@ _PAGE = """\
 <meta http-equiv="Content-Security-Policy" content="{policy}">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta name="referrer" content="no-referrer">
+<link rel="icon" href="data:,">
 <title>{title}</title>
 <style>{style}</style>
 </head>
 <body>
-<header><div><a class="brand" href="#overview">evalledger</a><nav aria-label="Sections"></nav></div></header>
-<main><noscript><h1>{title}</h1><p>The figures and lineages need JavaScript.</p>{table}</noscript></main>
+<header><div><a class="brand" href="#">evalledger</a><nav aria-label="Sections"></nav></div></header>
+<main><noscript><h1>{title}</h1>{fallback}</noscript></main>
 <script type="application/json" id="report">{data}</script>
 <script type="module">{script}</script>
 </body>
@@ -50,8 +52,8 @@ def export(store: Store, subjects: Sequence[str], options: HtmlOptions) -> Expor
     require_replaceable("html", options.output)
     release = store.catalog().resolve(subjects[0], Release) if subjects else None
     screen = Screen(store.catalog(), "html", allow_paths=options.allow_paths) if options.public else None
-    page = report_page(store, release, screen=screen, with_units=not options.no_units)
-    return deliver("html", page, options.output)
+    text = report_page(store, release, screen=screen, with_units=not options.no_units)
+    return deliver("html", text, options.output)
 
 
 def report_page(
@@ -75,32 +77,49 @@ def report_page(
     contents = Contents(
         store, release, public=screen is not None, with_units=with_units, with_rows=with_rows, audited=audit
     )
-    style, script = _asset("report.css"), "\n".join(map(_asset, _SCRIPTS))
-    data = {
-        "title": contents.title,
-        "tabs": contents.tabs(),
-        "views": contents.views,
-        "nodes": contents.nodes,
-    }
-    numbers = [
-        contents.numbers[number_id].model_copy(update={"name": label})
-        for label, number_id in contents.labelled.items()
-    ]
-    shown = data, number_table(numbers)
+    views = contents.views()
+    tabs = [Link(route.capitalize(), route) for route, view in views.items() if route == view.tab]
+    shown = (
+        {"title": contents.title, "tabs": tabs, "views": views, "nodes": contents.nodes},
+        _plain_table(contents),
+    )
     data, table = screen.cut(shown) if screen else without_secrets(shown)
+    return page(data, f"<p>The figures and lineages need JavaScript.</p>{html_table(table)}")
+
+
+def _plain_table(contents: Contents) -> Table:
+    """The numbers, for a reader without JavaScript."""
+    listed = list(contents.listed())
+    table = number_table(number.model_copy(update={"name": label}) for label, number, _ in listed)
+    rows = [[row[0], standing, *row[1:]] for row, (*_, standing) in zip(table.rows, listed, strict=True)]
+    cut = f"The first {len(rows):,} of {len(contents.labelled):,} numbers." * (
+        len(rows) < len(contents.labelled)
+    )
+    return replace(table, columns=[table.columns[0], "audit", *table.columns[1:]], rows=rows, caption=cut)
+
+
+def page(data: Mapping[str, Any], fallback: str) -> str:
+    """The page around its data. One with no `views` may ask its own server for them, and for media."""
+    style, script = _asset("report.css"), "\n".join(map(_asset, _SCRIPTS))
+    requests = (
+        "img-src data:" if "views" in data else "img-src 'self' data:; media-src 'self'; connect-src 'self'"
+    )
     return _PAGE.format(
         heading=heading("html", "html"),
-        policy=f"default-src 'none'; script-src {_source(script)}; style-src {_source(style)}; base-uri 'none'; "
-        "form-action 'none'; require-trusted-types-for 'script'",
+        policy=f"default-src 'none'; script-src {_source(script)}; style-src {_source(style)}; {requests}; "
+        "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'",
         title=escape(str(data["title"])),
         style=style,
-        table=html_table(table),
-        # With no "<" in it, no name can end the element.
-        data=json.dumps(
-            data, default=_plain, ensure_ascii=False, separators=(",", ":"), allow_nan=False
-        ).replace("<", "\\u003c"),
+        fallback=fallback,
+        data=as_json(data),
         script=script,
     )
+
+
+def as_json(data: object) -> str:
+    """Views and blocks as the page's script reads them. With no "<" in it, no name can end an element."""
+    text = json.dumps(data, default=_plain, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+    return text.replace("<", "\\u003c")
 
 
 def _asset(name: str) -> str:

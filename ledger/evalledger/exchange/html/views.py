@@ -1,16 +1,17 @@
-"""The views of the HTML report: of a number, a comparison and a ranking.
+"""The views that the HTML report and `evl view` share: of a number, a comparison and a ranking.
 
 Each takes its tables and text from the layout that the command prints, and adds headlines, figures and links.
 """
 
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from evalledger.comparison.rank import grid_of
 from evalledger.engine.units import Units
+from evalledger.errors import listing
 from evalledger.exchange.figures import (
     WHY_RUNS_DIFFER,
     NumberDetail,
@@ -21,8 +22,9 @@ from evalledger.exchange.figures import (
     waterfall,
 )
 from evalledger.exchange.selection import are_rows
-from evalledger.identity import digits_of, kind_of
+from evalledger.identity import digits_of, id_of_bytes, kind_of
 from evalledger.statistics.registry import statistic_of
+from evalledger.store import Catalog, Stored
 from evalledger.views import wording
 from evalledger.views.blocks import (
     Badge,
@@ -50,8 +52,9 @@ from evalledger.views.comparisons import (
 )
 from evalledger.views.explanations import components_table, hardest_hit_table, number_facts
 from evalledger.views.wording import counted, figure, percent, plural, span, unit_noun
-from evalledger_schemas.comparisons import Board, Comparison, FamilyComparison, GridColumn, Ranking
+from evalledger_schemas.comparisons import Board, Comparison, FamilyComparison
 from evalledger_schemas.numbers import Number
+from evalledger_schemas.records import Release
 
 _BYTES_FOR_A_DOT = 40
 _FEWEST_UNITS = 5
@@ -59,6 +62,8 @@ _FEWEST_DOTS = 100
 _FEW_FINDINGS = 2
 _BYTES_FOR_A_PART = 3000
 _MOST_WATERFALLS = 2
+_MOST_ENTRIES = 60
+_MOST_NAMED = 3
 _MEASURED_ALIKE = "Runs that were measured alike"
 
 
@@ -82,6 +87,16 @@ class View:
     cards: Sequence[Card]
     tiles: Sequence[Tile] = ()
     badges: Sequence[Badge] = ()
+    command: str = ""
+    """The command that gives the same in a terminal."""
+
+
+@dataclass
+class Section:
+    """The cards of one tab, and by route the views that they lead to."""
+
+    cards: list[Card] = field(default_factory=list)
+    views: dict[str, View] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -113,7 +128,7 @@ def _blocks(cards: Iterable[Card]) -> list[Block]:
     return [block for card in cards for block in card.blocks]
 
 
-def _with_links(table: Block, routes: Sequence[str | None], column: int = 0) -> Table:
+def with_links(table: Block, routes: Sequence[str | None], column: int = 0) -> Table:
     """The table, with one cell of each row that has a route made a link to it."""
     assert isinstance(table, Table)
     rows = [list(row) for row in table.rows]
@@ -142,34 +157,34 @@ def number_view(
         first = len(notices) <= _FEW_FINDINGS or any(notice.badge.standing == "error" for notice in notices)
         cards.insert(0 if first else len(cards), Card("Findings", notices))
     facts = Facts([*number_facts(number), ("recomputed", repr(number.value))])
+    withheld = Text(
+        "Its rows are withheld. In the bundle's folder, `evl verify .` checks what the summaries allow."
+    )
     cards += [
         Card("Lineage", [Graph(key_of(number.id))]),
-        Card("Details", [facts, _next_step(number, allowance)]),
+        Card("Details", [facts] if allowance.with_rows else [facts, withheld]),
     ]
+    command = _explain(number) if allowance.with_rows else "evl verify ."
     kind = "number" if statistic.is_aggregate else statistic.name
-    return View("overview", kind, label, fresh.sentence, cards, list(_tiles(number)), badges)
-
-
-def _next_step(number: Number, allowance: Allowance) -> Text:
-    if allowance.with_rows:
-        return Text("Check it:", _explain(number))
-    return Text(
-        "Its rows are withheld. To check what the summaries allow, in the bundle's folder:", "evl verify ."
-    )
+    return View("overview", kind, label, fresh.sentence, cards, list(number_tiles(number)), badges, command)
 
 
 def _explain(number: Number, *options: str) -> str:
     return shlex.join(["evl", "explain", number.id, *options])
 
 
-def _tiles(number: Number) -> Iterator[Tile]:
+def unit_count(number: Number) -> str:
+    """How many units a number is over, such as `40 subjects`."""
+    units = number.counts.get(number.unit)
+    return number.unit if units is None else counted(units, unit_noun(number.unit))
+
+
+def number_tiles(number: Number) -> Iterator[Tile]:
+    """A number's value, unit and coverage."""
     spread = f"{wording.confidence(number)} {span(number.interval)}" if number.interval else "no interval"
     yield Tile(number.metric, figure(number.value), spread)
-    if number.unit in number.counts:
-        levels = wording.counts(number.counts) if len(number.counts) > 1 else ""
-        yield Tile("Unit", counted(number.counts[number.unit], unit_noun(number.unit)), levels)
-    else:
-        yield Tile("Unit", number.unit, wording.counts(number.counts))
+    levels = wording.counts(number.counts) if set(number.counts) != {number.unit} else ""
+    yield Tile("Unit", unit_count(number), levels)
     missing = sum(number.coverage.missing.values())
     yield Tile("Coverage", percent(number.covered), counted(missing, "missing row"))
     if number.p is not None:
@@ -220,92 +235,167 @@ def _units_card(number: Number, units: Units, size: int) -> Card:
     return Card(of_part(f"{plural(noun).capitalize()}, {first} first", units.part), blocks, half=True)
 
 
-def release_comparison(
-    family: FamilyComparison, route: str, *, with_units: bool
-) -> tuple[list[Card], dict[str, View]]:
-    """The cards that set two releases side by side, and by route a view of each number that moved."""
-    rows = sorted(family.rows, key=lambda row: row.status != "moved")
-    moved = [(row.label, row.comparison) for row in rows if row.status == "moved" and row.comparison]
-    routes = {label: f"{route}/{place}" for place, (label, _) in enumerate(moved)}
-    first, *rest = family_cards(family.model_copy(update={"rows": tuple(rows)}))
-    table, *notes = first.blocks
-    cards = [
-        Card(
-            first.title, [_with_links(table, [routes.get(row.label) for row in rows]), *notes, *_blocks(rest)]
+def retractions(catalog: Catalog, record_ids: Iterable[str]) -> list[Notice]:
+    """A notice for each retracted record that these are, or rest on."""
+    held = filter(catalog.holds, record_ids)
+    withdrawn = {stored.id: stored for record_id in held for stored in catalog.retracted_in(record_id)}
+    return [
+        Notice(
+            Badge("retracted", "error"),
+            f"The {stored.record.kind} {stored.label!r} was retracted: {catalog.retraction(stored.id)}",
         )
+        for stored in withdrawn.values()
     ]
-    cards += (_chart_card(waterfall(step, f"Why {label} moved")) for label, step in moved[:_MOST_WATERFALLS])
-    kind = f"{family.a} to {family.b}"
-    return cards, {routes[label]: _comparison_view(kind, label, step, with_units) for label, step in moved}
 
 
-def _comparison_view(kind: str, label: str, comparison: Comparison, with_units: bool) -> View:
+def family_card(family: FamilyComparison, routes: Mapping[str, str], retracted: Iterable[str] = ()) -> Card:
+    """Two families label by label. A label leads to its route, if it has one."""
+    first, *rest = family_cards(family)
+    table, *notes = first.blocks
+    table, marked = with_links(table, [routes.get(row.label) for row in family.rows]), set(retracted)
+    if marked:
+        rows = [
+            [cells[0], Badge("retracted", "error") if row.label in marked else "", *cells[1:]]
+            for cells, row in zip(table.rows, family.rows, strict=True)
+        ]
+        table = replace(table, columns=[table.columns[0], "standing", *table.columns[1:]], rows=rows)
+    tests = ((row.label, row.comparison.paired) for row in family.rows if row.comparison)
+    notes += (
+        Text(f"{label}: like for like through the bridge {', '.join(test.bridges)}.")
+        for label, test in tests
+        if test and test.bridges
+    )
+    return Card(first.title, [table, *notes, *_blocks(rest)])
+
+
+def release_comparison(
+    catalog: Catalog,
+    family: FamilyComparison,
+    releases: Sequence[Stored[Release]],
+    *,
+    most_rows: int,
+    most_views: int,
+    with_units: bool,
+) -> Section:
+    """Two releases side by side, with a view of each number that moved."""
+    rows = sorted(family.rows, key=lambda row: row.status != "moved")[:most_rows]
+    moved = {row.label: row.comparison for row in rows if row.status == "moved" and row.comparison}
+    folder = "/".join(["comparison", *(key_of(release.id) for release in releases)])
+    routes = {
+        label: f"{folder}/{key_of(id_of_bytes('number', label.encode()))}" for label in [*moved][:most_views]
+    }
+    # A label that only one release has stands for that release's number.
+    behind = {
+        row.label: [row.comparison.a.id, row.comparison.b.id]
+        if row.comparison
+        else [id_ for release in releases if (id_ := release.record.numbers.get(row.label))]
+        for row in rows
+    }
+    withdrawn = {label: retractions(catalog, ids) for label, ids in behind.items()}
+    shown = family.model_copy(update={"rows": tuple(rows)})
+    card = family_card(shown, routes, filter(withdrawn.get, withdrawn))
+    command = shlex.join(["evl", "compare", *(f"release:{release.label}" for release in releases)])
+    closing = "The same in a terminal:"
+    if len(rows) < len(family.rows) or len(routes) < len(moved):
+        kept = f"{len(rows):,} of {counted(len(family.rows), 'label')}, {len(routes):,} with a view"
+        closing = f"This page has room for {kept}. For all of them:"
+    notices = retractions(catalog, (release.id for release in releases))
+    section = Section([replace(card, blocks=[*notices, *card.blocks, Text(closing, command)])])
+    section.cards += (
+        _chart_card(waterfall(step, f"Why {label} moved"), *withdrawn[label])
+        for label, step in [*moved.items()][:_MOST_WATERFALLS]
+    )
+    for label, route in routes.items():
+        step = moved[label] if with_units else moved[label].model_copy(update={"movers": ()})
+        view = comparison_view(f"{family.a} to {family.b}", label, step, withdrawn[label])
+        section.views[route] = replace(view, command=command)
+    return section
+
+
+def comparison_view(kind: str, title: str, comparison: Comparison, withdrawn: Sequence[Notice]) -> View:
+    """Two numbers: the verdict, the causes and the paired test."""
     values = f"{figure(comparison.a.value)} to {figure(comparison.b.value)}"
     tiles = [Tile("As reported", figure(comparison.difference, signed=True), values)]
+    badges = [outcome_badge(comparison.outcome), *[Badge("retracted", "error")] * bool(withdrawn)]
     if paired := comparison.paired:
+        p = "p" if paired.p_adjusted is None or paired.tests == 1 else "Adjusted p"
         tiles += [
             Tile("Like for like", figure(paired.difference, signed=True), span(paired.interval, signed=True)),
-            Tile(
-                "Adjusted p", wording.p_value(paired.deciding_p), f"on {counted(paired.items, 'shared item')}"
-            ),
+            Tile(p, wording.p_value(paired.deciding_p), f"on {counted(paired.items, 'shared item')}"),
         ]
-    shown = comparison if with_units else comparison.model_copy(update={"movers": ()})
+        badges += (Badge(f"bridged by {bridge}") for bridge in paired.bridges)
+    causes, *rest = comparison_cards(comparison)
     cards = [
-        _chart_card(waterfall(comparison), half=False),
-        Card("Details", _blocks(comparison_cards(shown))),
+        *[Card("Retractions", withdrawn)] * bool(withdrawn),
+        _chart_card(waterfall(comparison), *causes.blocks),
+        Card("Details", _blocks(rest), half=True),
     ]
-    return View(
-        "comparisons", kind, label, comparison.verdict, cards, tiles, [outcome_badge(comparison.outcome)]
+    return View("comparisons", kind, title, comparison.verdict, cards, tiles, badges)
+
+
+def leaderboard_cards(boards: Mapping[str, Board], notes: Sequence[Text] = ()) -> list[Card]:
+    """A list of the boards, each with a link to its route, and their ranks side by side."""
+    rows: list[list[Cell]] = [
+        [
+            Link(board_title(board), route),
+            board.evaluator or "unknown",
+            f"{len(board.entries):,}",
+            _first(board),
+            _order(board),
+        ]
+        for route, board in boards.items()
+    ]
+    table = Table(
+        ["Ranking", "Evaluator", "Runs", "First", "Order"], rows, ["Runs"], "rankings" * (len(rows) > 1)
     )
+    across = ranks_across(board for board in boards.values() if len(board.entries) <= _MOST_ENTRIES)
+    return [Card(_MEASURED_ALIKE, [table, *notes]), *(_chart_card(chart, half=False) for chart in across)]
 
 
-def leaderboards(rankings: Sequence[Ranking]) -> tuple[list[Card], dict[str, View]]:
-    """The cards that list the boards, and by route a view of each."""
-    views: dict[str, View] = {}
-    rows: list[list[Cell]] = []
-    for ranking in rankings:
-        for board in ranking.boards:
-            route, grid = f"ranking/{len(views)}", grid_of(board)
-            views[route] = _board_view(board, grid, ranking.adjustment)
-            reversals = sum(bool(column.reversed) for column in grid)
-            order = (
-                Badge(f"changes under {counted(reversals, 'choice')}", "warning")
-                if reversals
-                else Badge("steady")
-            )
-            runs = f"{len(board.entries):,}"
-            rows.append(
-                [Link(board_title(board), route), board.evaluator or "unknown", runs, _first(board), order]
-            )
-    if not rows:
-        return [], {}
-    cards = [
-        Card(_MEASURED_ALIKE, [Table(["Ranking", "Evaluator", "Runs", "First", "Order"], rows, ["Runs"])])
-    ]
-    if len(views) == 1:
-        cards += views["ranking/0"].cards
-    across = ranks_across(board for ranking in rankings for board in ranking.boards)
-    cards += (_chart_card(chart, half=False) for chart in across)
-    return cards, views
+def _contenders(board: Board) -> list[str]:
+    """The runs after the first that the tests allow to be first."""
+    return [entry.entrant for entry in board.entries[1:] if entry.rank_range and entry.rank_range[0] == 1]
 
 
 def _first(board: Board) -> str:
-    """The best run, and whether the tests set it apart from the others."""
-    best, *others = board.entries
+    """The best run, with those that the tests do not set apart from it."""
+    best = board.entries[0]
+    return listing([best.entrant, *_contenders(board)], _MOST_NAMED, " or ") if best.rank else "-"
+
+
+def _order(board: Board) -> Badge:
+    """How far a board's order can be relied on. It is steady only if it was tested, and nothing is tied."""
+    doubts, ranked = [], [entry for entry in board.entries if entry.rank]
     if not is_tested(board):
-        return f"{best.number.run}, not tested" if best.rank else "-"
-    rivals = sum(entry.rank_range is not None and entry.rank_range[0] == 1 for entry in others)
-    return best.number.run + f", or {counted(rivals, 'other')}" * bool(rivals)
+        doubts.append("not tested")
+    elif any(entry.tied_with_next is None for entry in ranked[:-1]):
+        doubts.append("partly not comparable")
+    elif _contenders(board):
+        doubts.append("tied for first")
+    elif any(len(set(entry.rank_range or ())) > 1 for entry in ranked):
+        doubts.append("ties below first")
+    if reversals := sum(bool(column.reversed) for column in grid_of(board)):
+        doubts.append(f"changes under {counted(reversals, 'choice')}")
+    if not doubts:
+        return Badge("steady", "good")
+    return Badge("; ".join(doubts), "plain" if doubts == ["ties below first"] else "warning")
 
 
-def _board_view(board: Board, grid: Sequence[GridColumn], adjustment: str) -> View:
-    numbers, layout = [entry.number for entry in board.entries], board_card(board)
+def board_view(board: Board, adjustment: str, routes: Mapping[str, str]) -> View:
+    """One leaderboard. `routes` leads from a number's id to its view."""
+    shown = board.model_copy(update={"entries": board.entries[:_MOST_ENTRIES]})
+    numbers, layout, grid = [entry.number for entry in shown.entries], board_card(shown), grid_of(shown)
     table, *notes = layout.blocks
-    linked = _with_links(table, [route_of(number.id) for number in numbers], column=1)
-    choices: list[Block] = [ranks_by_choice(board, grid), *reversal_notes(grid)]
+    linked = with_links(table, [routes.get(number.id) for number in numbers], column=1)
+    names = [number.name or number.id for number in numbers]
+    if len(numbers) < len(board.entries):
+        notes.append(Text(f"These are the first {len(numbers):,} of {counted(len(board.entries), 'run')}."))
+    choices: list[Block] = [ranks_by_choice(shown, grid), *reversal_notes(grid)]
     cards = [
         Card("Leaderboard", [linked, *notes, *tie_notes(adjustment, [board])]),
-        _chart_card(intervals([(number.run, number) for number in numbers]), half=False),
+        _chart_card(intervals([(entry.entrant, entry.number) for entry in shown.entries]), half=False),
         Card("Ranks under other choices", choices),
     ]
-    return View("rankings", _MEASURED_ALIKE, board_title(board), f"{layout.title}.", cards)
+    command = shlex.join(["evl", "rank", *(f"number:{name}" if name[0] == "-" else name for name in names)])
+    title = board_title(board)
+    return View("rankings", _MEASURED_ALIKE, title, f"{layout.title}.", cards, (), [_order(board)], command)

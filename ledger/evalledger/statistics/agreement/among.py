@@ -1,7 +1,7 @@
 """How far the reviewers of one run agree, which clips they dispute, and where each reviewer stands."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, get_args
 
 import numpy as np
@@ -301,12 +301,12 @@ class AmongReviewers:
                 answered, np.concatenate([inadequate, valueless]), every.responses, ordered
             ),
         }
+        disputes = None
         if tally := every.tally:
             fields |= {"compared": len(tally.starts), "disputed": int((tally.agreement < 1).sum())}
+            disputes = partial(analyse_disputes, component.classified.observations, every.rows, tally, book)
             if options.disputes:
-                fields["disputes"] = analyse_disputes(
-                    component.classified.observations, every.rows, tally, book, options
-                )
+                fields["disputes"] = disputes(options)
         basis = counts_and_coverage(Evaluation(evaluation.plan, (chosen.component,))) | {"coverage": coverage}
         return SliceAgreement(
             request,
@@ -317,6 +317,7 @@ class AmongReviewers:
             tuple(self._under_other_scales(every))
             if request.statistic == "alpha" and not len(inadequate)
             else (),
+            disputes=disputes,
         )
 
     def _statistics(self, every: Compared, ranked: Compared) -> dict[Coefficient, Figure]:

@@ -1,5 +1,6 @@
 """What both kinds of agreement share: the request, the result on one slice, and the common coefficients."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,9 +13,10 @@ from evalledger.errors import InputError
 from evalledger.statistics.agreement.answers import MOST_CATEGORIES, ResponseSource, Tally
 from evalledger.statistics.agreement.coefficients import alpha, fleiss_kappa, obstacle
 from evalledger.statistics.agreement.resampling import Resampler, weighted_mean
-from evalledger_schemas.agreements import AgreementRow, Coefficient, Figure, Key
+from evalledger_schemas.agreements import AgreementRow, Coefficient, DisputeAnalysis, Figure, Key
 from evalledger_schemas.levels import is_rater
 from evalledger_schemas.numbers import Alternative, Uncertainty
+from evalledger_schemas.options import AgreementOptions
 from evalledger_schemas.records import Accounting, Scale
 from evalledger_schemas.rules import REVIEWER
 
@@ -61,6 +63,8 @@ class SliceAgreement:
     sensitivity: tuple[Alternative, ...] = ()
     pairs: tuple[Floats, Floats] | None = None
     """Against another source: each side's value of each unit."""
+    disputes: Callable[[AgreementOptions], DisputeAnalysis] | None = None
+    """Among reviewers: lists the disputed units, which the number alone does not need."""
 
     @property
     def estimate(self) -> Figure:

@@ -1,6 +1,7 @@
 """The statistic `agreement`: its number, its sentence, its charts and its place in a plan."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import cast, get_args
 
 import numpy as np
@@ -17,7 +18,8 @@ from evalledger.statistics.agreement.answers import ResponseSource
 from evalledger.statistics.agreement.result import AMONG_REVIEWERS, AgreementRequest, SliceAgreement
 from evalledger.statistics.protocol import Inputs, Recomputed, Statistic
 from evalledger.store import Catalog, Stored
-from evalledger.views.blocks import Block, Card, Facts, Table
+from evalledger.views.agreements import conflict_cards, dispute_cards
+from evalledger.views.blocks import Block, Card, Facts, Table, Text
 from evalledger.views.charts import (
     Bands,
     Chart,
@@ -34,12 +36,14 @@ from evalledger.views.charts import (
 from evalledger.views.wording import counted, figure, percent, unit_noun
 from evalledger_schemas.agreements import TITLES, Against, AgreementRow, Calibration, Coefficient
 from evalledger_schemas.numbers import Number
+from evalledger_schemas.options import AgreementOptions
 from evalledger_schemas.records import AnalysisPlan, NumberRecord, Scale
 
 _TOLERANCE = 1e-12  # sums over groups go through the BLAS
 _DETAILS = ("frequencies", "inadequate", "unanswered", "compared", "single", "disputed")
 _COEFFICIENTS = ("alpha", "fleiss_kappa", "cohen_kappa", "raw_agreement", "pearson", "spearman")
 _ROOM_FOR_LABELS = 0.25
+_DOTS_FOR_A_CASE = 5
 
 
 class AgreementStatistic(Statistic[SliceAgreement]):
@@ -88,6 +92,10 @@ class AgreementStatistic(Statistic[SliceAgreement]):
             yield Card("Confusion", [_confusion(row.against)], half=True)
         if most_dots and row.reviewers:
             yield Card("Reviewers", [_reviewers(row)], half=True)
+        if not row.against:
+            yield _disputes(fresh, most_dots)
+        elif most_dots:
+            yield from conflict_cards(row.against)
 
     def departures(
         self, catalog: Catalog, plan: AnalysisPlan, number: Stored[NumberRecord]
@@ -240,13 +248,26 @@ def _answers(frequencies: dict[str, int]) -> Chart:
     )
 
 
+def _disputes(fresh: Recomputed[SliceAgreement], most_dots: int) -> Card:
+    """How many units are disputed and, where single units may be shown, which."""
+    row, unit, analyse = fresh.workings.row, fresh.number.unit, fresh.workings.disputes
+    count = Card(f"Disputed: {row.disputed:,} of {counted(row.compared, unit)}", [])
+    if not (most_dots and row.disputed and analyse):
+        return count
+    try:
+        disputes = analyse(AgreementOptions(disputes=True, top=most_dots // _DOTS_FOR_A_CASE))
+    except InputError as error:
+        return replace(count, blocks=[Text(str(error))])
+    return next(dispute_cards(row, disputes, unit))
+
+
 def _other_statistics(row: AgreementRow) -> Facts:
     """Those that the chart does not show, or that need a note."""
     facts = []
     for name, estimate in row.statistics.items():
         if name not in _COEFFICIENTS or estimate.note:
             shown = PlottedValue(name, estimate.value, estimate.interval).note
-            facts.append((TITLES[name], " ".join(filter(None, [shown, estimate.note]))))
+            facts.append((TITLES[name], f"{shown} ({estimate.note})" if estimate.note else shown))
     return Facts(facts)
 
 

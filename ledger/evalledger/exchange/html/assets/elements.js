@@ -28,9 +28,10 @@ function svg(tag, attributes = {}, ...children) {
   return filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
-// Isolated, so that right-to-left text cannot reorder its neighbours.
-function isolated(text) {
-  return html("bdi", {}, text);
+// Isolated, so that right-to-left text cannot reorder its neighbours. A long name may break after a separator.
+function isolated(text = "") {
+  const pieces = text.length > 12 ? text.split(/(?<=[/_@=])(?=[^\s/])/) : [text];
+  return html("bdi", {}, pieces.map((piece, place) => [place && html("wbr"), piece]));
 }
 
 // Sentences mark commands with backticks.
@@ -40,7 +41,17 @@ function prose(text) {
 }
 
 function link(to) {
-  return html("a", { href: `#${to.to}` }, isolated(to.text));
+  return to.to ? html("a", { href: hrefTo(to.to) }, isolated(to.text)) : isolated(to.text);
+}
+
+// Draws again, and gives the focus back to the element with the same key.
+function keepingFocus(redraw) {
+  const { dataset, selectionStart, selectionEnd } = document.activeElement;
+  redraw();
+  const again = dataset.key && [...document.querySelectorAll("[data-key]")].find((node) => node.dataset.key === dataset.key);
+  if (!again || again === document.activeElement) return;
+  again.focus({ preventScroll: true });
+  if (typeof selectionStart === "number") again.setSelectionRange(selectionStart, selectionEnd);
 }
 
 function badge({ text, standing = "plain" }) {
