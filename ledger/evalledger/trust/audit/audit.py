@@ -75,10 +75,16 @@ def audit(opened: Store, paths: Sequence[str | PathLike[str]], options: AuditOpt
         manuscripts = _read(paths)
     scope = _scope(store, manuscripts, release, options)
     reproduction, planning = _Reproduction(scope), Planning(scope)
+    # A bundle may be a stranger's, so no path in it is opened.
+    checks = [
+        check
+        for check in CHECKS
+        if check is not provenance.changed_file or not isinstance(opened, BundleStore)
+    ]
     faults = [
         *reproduction.faults(),
         *planning.faults(),
-        *(fault for check in CHECKS for fault in check(scope)),
+        *(fault for check in checks for fault in check(scope)),
     ]
     findings = [
         *sealing.findings,
