@@ -273,13 +273,15 @@ def summarise(
     )
 
 
-def precision_of(evaluation: Evaluation, value: float, revision: int) -> Precision:
-    """The standard error and interval of an evaluation's value."""
+def precision_of(
+    evaluation: Evaluation, value: float, revision: int, confidence: float | None = None
+) -> Precision:
+    """The standard error and interval of an evaluation's value, by default at its rule's confidence."""
     rule, components = evaluation.plan.rule, evaluation.components
     spread = spread_for(
         components, rule.cluster, lambda by: Design(components, by, evaluation.shift), revision
     )
-    return precision(value, spread, rule.confidence, revision, own_scale=not rule.parts)
+    return precision(value, spread, confidence or rule.confidence, revision, own_scale=not rule.parts)
 
 
 def counts_and_coverage(evaluation: Evaluation) -> dict[str, Any]:
@@ -289,7 +291,9 @@ def counts_and_coverage(evaluation: Evaluation) -> dict[str, Any]:
         "unit": " and ".join(dict.fromkeys(component.estimate.unit for component in components)),
         "counts": _largest([counts_of(component) for component in components]),
         "dropped": _largest([_dropped(component) for component in components]),
-        "coverage": _together([component.estimate.sample.classified.coverage() for component in components]),
+        "coverage": total_coverage(
+            [component.estimate.sample.classified.coverage() for component in components]
+        ),
     }
 
 
@@ -394,8 +398,8 @@ def _largest(counts: list[dict[str, int]]) -> dict[str, int]:
     return {level: max(other.get(level, 0) for other in counts) for of_part in counts for level in of_part}
 
 
-def _together(coverages: list[Coverage]) -> Coverage:
-    """A composite counts a row once for each part that expects it."""
+def total_coverage(coverages: list[Coverage]) -> Coverage:
+    """The coverage of several parts together. A row counts once for each part that expects it."""
     return Coverage(
         expected=sum(coverage.expected for coverage in coverages),
         scored=sum(coverage.scored for coverage in coverages),

@@ -12,6 +12,7 @@ from typing import Any
 
 import xxhash
 
+from evalledger.engine.definition import stored_definition
 from evalledger.engine.direction import direction_of
 from evalledger.engine.runs import Runs
 from evalledger.errors import InputError, NotFoundError, notices
@@ -63,7 +64,7 @@ def _recorded(store: Store, number: Stored[NumberRecord]) -> _ExportedNumber:
     return _ExportedNumber(
         catalog.result(number.id),
         runs[0],
-        catalog.get(number.record.rule, Rule).record,
+        stored_definition(catalog, number.record).rule,
         statistic_of(number.record).direction(Runs(store), number.record),
     )
 

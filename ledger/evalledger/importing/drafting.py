@@ -238,7 +238,7 @@ class Drafter:
         self._moved.append(copy.label)
 
     def _add_number(self, computed: ComputedNumber, name: str, metric: str, supersede: bool) -> str:
-        for record in computed.definition.new_records:
+        for record in computed.definition.new_records if computed.definition else ():
             self._draft.add(record)
         number_id = add_or_suffix(self._draft, named(computed.record, name), supersede=supersede)
         fields = {"id": number_id, "name": self._draft.get(number_id, NumberRecord).label}

@@ -21,7 +21,7 @@ from evalledger.engine.summary import (
     with_other_units,
 )
 from evalledger.engine.uncertainty.clusters import Crossing
-from evalledger.engine.uncertainty.design import Design, Renamer
+from evalledger.engine.uncertainty.design import Design, Renamer, Sampled
 from evalledger.engine.uncertainty.differences import paired_test
 from evalledger.engine.uncertainty.intervals import SamplingError
 from evalledger.engine.uncertainty.sources import spread_for
@@ -170,21 +170,32 @@ class Difference:
         """The clusters of both sides."""
         return self.spread.design
 
-    def _design(self, cluster: str | Crossing | None) -> Design:
-        """The jackknife deletes each cluster from both sides at once."""
+    @cached_property
+    def sampled(self) -> Sampled:
+        """How the difference moves when a cluster is deleted from both sides at once."""
         a, b, count = self.a, self.b, len(self.a.components)
-        pairs, first = zip(a.components, self.matches, strict=True), self.matches[0]
-        in_step = count == 1 and first.in_step and not self.within
-        return Design(
+        pairs = zip(a.components, self.matches, strict=True)
+        return Sampled(
             [*a.components, *b.components],
-            cluster,
             lambda shifts: b.shift(shifts[count:]) - a.shift(shifts[:count]),
-            same_units=first.b.rows.path(first.b.level) if in_step else (),
+            b.plan.rule.cluster,
             families=[component.family for component in b.components] * 2,
             renamers=[
                 *(None if match.same_keys else _renamer(match, component) for component, match in pairs),
                 *[None] * count,
             ],
+        )
+
+    def _design(self, cluster: str | Crossing | None) -> Design:
+        sampled, first = self.sampled, self.matches[0]
+        in_step = len(self.matches) == 1 and first.in_step and not self.within
+        return Design(
+            sampled.components,
+            cluster,
+            sampled.shift,
+            same_units=first.b.rows.path(first.b.level) if in_step else (),
+            families=sampled.families,
+            renamers=sampled.renamers,
         )
 
     def test(self, evaluator: str | None, revision: int = REVISION) -> Paired | None:

@@ -1,5 +1,6 @@
 """The statistic `aggregate`: a rule's reduction of a run's rows, or a composite, and its description in words."""
 
+import statistics
 from typing import TYPE_CHECKING
 
 from evalledger.engine.definition import make_plan, stored_definition
@@ -8,18 +9,28 @@ from evalledger.engine.estimate import Operation
 from evalledger.engine.evaluation import Component, Evaluation, Slice
 from evalledger.engine.missing import EXCLUDE, spelt, treatment_of
 from evalledger.engine.runs import Runs
-from evalledger.engine.summary import sensitivity, summarise, with_reviewer_source
-from evalledger.engine.uncertainty.intervals import Precision
+from evalledger.engine.summary import (
+    precision_of,
+    sensitivity,
+    summarise,
+    value_if_possible,
+    with_reviewer_source,
+)
+from evalledger.engine.uncertainty.design import Sampled
+from evalledger.engine.uncertainty.intervals import Ends, Precision
 from evalledger.errors import listing
 from evalledger.identity import record_id
 from evalledger.statistics.protocol import Inputs, Locate, Recomputed, Statistic
 from evalledger.views.wording import counted, plural, unit_noun
+from evalledger_schemas.levels import is_seed
 from evalledger_schemas.numbers import Number
 from evalledger_schemas.records import NumberRecord
 from evalledger_schemas.rules import Time
 
 if TYPE_CHECKING:
     from evalledger.pairing.contrast import Context, Contrast, Side
+
+_MOST_SEEDS = 100
 
 
 class Aggregate(Statistic[Evaluation]):
@@ -47,6 +58,25 @@ class Aggregate(Statistic[Evaluation]):
             update={"sensitivity": alternatives, "bounds": bounds, "uncertainty": by_source}
         )
 
+    def sampled(self, fresh: Recomputed[Evaluation]) -> Sampled:
+        evaluation, parts = fresh.workings, fresh.workings.components
+        families = [component.family for component in parts]
+        return Sampled(parts, evaluation.shift, evaluation.plan.rule.cluster, families, [None] * len(parts))
+
+    def interval(self, fresh: Recomputed[Evaluation], confidence: float) -> Ends | None:
+        value, how = fresh.number.value, fresh.number.uncertainty
+        if value is None or confidence == how.confidence:
+            return fresh.number.interval
+        return precision_of(fresh.workings, value, how.revision, confidence).interval
+
+    def sd(self, fresh: Recomputed[Evaluation]) -> float | None:
+        level = seed_level(fresh.workings)
+        values = (
+            [value_if_possible(of_seed) for _, of_seed in fresh.workings.slices([level])] if level else []
+        )
+        known = [value for value in values if value is not None]
+        return statistics.stdev(known) if len(values) == len(known) > 1 else None
+
     def direction(self, runs: Runs, record: NumberRecord, given: GivenDirections = NOT_GIVEN) -> bool | None:
         definition = stored_definition(runs.catalog, record)
         where, rule, name = definition.where, definition.rule, definition.rule_name
@@ -64,6 +94,15 @@ class Aggregate(Statistic[Evaluation]):
 
         evaluation = inputs.evaluation(record)
         return standalone_query(inputs.store, inputs.runs, record, evaluation, locate, dialect=dialect)
+
+
+def seed_level(evaluation: Evaluation) -> str | None:
+    """The level of seeds, if every part has it and a few seeds each have a value for the whole study."""
+    sources = [component.source for component in evaluation.components]
+    for level in filter(is_seed, sources[0].levels):
+        if all(level in source.levels and len(source.codes(level)[1]) <= _MOST_SEEDS for source in sources):
+            return level
+    return None
 
 
 def sentence(evaluation: Evaluation, values: Slice) -> str:

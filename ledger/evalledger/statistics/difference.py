@@ -4,6 +4,9 @@ from evalledger.engine.definition import plan_over, stored_definition
 from evalledger.engine.evaluation import ComponentCache, Evaluation
 from evalledger.engine.runs import Runs
 from evalledger.engine.summary import counts_and_coverage, run_label
+from evalledger.engine.uncertainty.design import Sampled
+from evalledger.engine.uncertainty.differences import paired_test
+from evalledger.engine.uncertainty.intervals import Ends
 from evalledger.errors import InputError
 from evalledger.identity import record_id
 from evalledger.pairing.bridges import RunPair, SharedRun
@@ -13,7 +16,7 @@ from evalledger.statistics.aggregate import sentence
 from evalledger.statistics.protocol import Inputs, Recomputed, Statistic
 from evalledger.views.wording import counted
 from evalledger_schemas.comparisons import Paired
-from evalledger_schemas.numbers import Number
+from evalledger_schemas.numbers import REVISION, Number
 from evalledger_schemas.records import NumberRecord
 
 
@@ -40,6 +43,18 @@ class PairedDifference(Statistic[tuple[Difference, Paired]]):
             f"{run_label(difference.b)} minus {run_label(difference.a)}, paired on "
             f"{counted(test.items, 'shared item')}. On each side: {method[0].lower()}{method[1:]}"
         )
+
+    def sampled(self, fresh: Recomputed[tuple[Difference, Paired]]) -> Sampled:
+        return fresh.workings[0].sampled
+
+    def interval(self, fresh: Recomputed[tuple[Difference, Paired]], confidence: float) -> Ends | None:
+        difference, test = fresh.workings
+        if confidence == test.uncertainty.confidence or test.uncertainty.revision < REVISION:
+            return super().interval(fresh, confidence)
+        linear = not difference.b.plan.formula
+        return paired_test(
+            test.difference, difference.spread, confidence, REVISION, linear=linear
+        ).precision.interval
 
     def sensitivity(self, fresh: Recomputed[tuple[Difference, Paired]]) -> Number:
         return fresh.number.model_copy(update={"sensitivity": fresh.workings[0].sensitivity()})

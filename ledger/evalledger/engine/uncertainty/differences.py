@@ -241,15 +241,19 @@ def _resampled(value: float, spread: SamplingError, tail: float) -> _Inference |
 
 
 def _inverted(method: IntervalMethod, ends: Callable[[float], Ends], tail: float) -> _Inference:
-    """The interval, and as p the level at which it would touch zero."""
+    return _Inference(method, *ends(tail), inverted_p(ends))
+
+
+def inverted_p(ends: Callable[[float], Ends], largest_z: float = _LARGEST_Z) -> float:
+    """The level at which an interval would touch zero. `ends` gives it for the chance in each tail."""
     from scipy.special import ndtr
 
-    excluding, including = 0.0, _LARGEST_Z
+    excluding, including = 0.0, largest_z
     for _ in range(45):
         z = (excluding + including) / 2
         low, high = ends(float(ndtr(-z)))
         excluding, including = (z, including) if low > 0 or high < 0 else (excluding, z)
-    return _Inference(method, *ends(tail), 2 * float(ndtr(-excluding)))
+    return 2 * float(ndtr(-excluding))
 
 
 def _first_revision(value: float, spread: SamplingError, confidence: float, linear: bool) -> Tested:
