@@ -60,7 +60,8 @@ class Paired(Model):
     """Over the slices, labels or pairs that were tested together."""
     tests: int = 1
     """How many those were."""
-    test: Literal["t", "sign", "bootstrap", "bonett-price"] | None
+    test: Literal["t", "sign", "bootstrap", "bonett-price", "unpaired", "one-sample"] | None
+    """`unpaired` is from two standard errors alone, and `one-sample` is against a constant."""
     items: int
     """Shared items with a value on both sides."""
     a: float

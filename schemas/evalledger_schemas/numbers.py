@@ -9,9 +9,11 @@ from pydantic import AllowInfNan, BeforeValidator, Field, JsonValue, PlainSerial
 from pydantic.json_schema import SkipJsonSchema
 
 from evalledger_schemas.base import Model, RecordId
+from evalledger_schemas.records import Claim
 
 IntervalMethod = Literal[
     "jackknife-t", "wilson", "bootstrap", "bootstrap-t", "bonett-price", "logit", "order-statistics",
+    "fieller", "normal", "chi-square",
 ]  # fmt: skip
 REVISION = 2
 """Of the rules by which intervals and p-values are made today."""
@@ -220,8 +222,45 @@ class Number(Model):
     """What else an agreement or a distance has to say, such as label frequencies or sample sizes."""
     lineage: SkipJsonSchema[Lineage] = Field(default=Lineage(), exclude=True, repr=False)
     """For `to_pandas()`. It is neither stored nor in JSON."""
+    sd: float | None = Field(default=None, exclude_if=lambda sd: sd is None)
+    """For a number over several seeds: the sample standard deviation of its value under each."""
+    published: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
+    """The published values that it is, or is derived from. The ledger has no evidence for them."""
+
+    @property
+    def is_published(self) -> bool:
+        """Whether it is itself a published value, and so has no rows and no coverage."""
+        return self.id.startswith("evl:claim:")
 
     @property
     def covered(self) -> float:
         """The coverage to show. For a composite, that of its thinnest part, which the sum would hide."""
         return min([self.coverage.share, *(part.coverage.share for part in self.components)])
+
+
+NO_EVIDENCE = "published, with no evidence here"
+_Z95 = 1.959963984540054
+
+
+def published_number(claim_id: str, label: str, claim: Claim) -> Number:
+    """A claim in the shape of a number, with no rows behind it."""
+    se = claim.published_se if (claim.published_se or 0) > 0 else None
+    return Number(
+        id=claim_id,
+        name=claim.name,
+        run="",
+        metric=claim.metric,
+        value=claim.published,
+        se=se,
+        interval=(claim.published - _Z95 * se, claim.published + _Z95 * se) if se else None,
+        unit="unknown",
+        counts={},
+        coverage=Coverage(
+            expected=0, scored=0, ineligible=0, missing={}, items=ItemCoverage(expected=0, scored=0)
+        ),
+        sensitivity=(),
+        uncertainty=Uncertainty(
+            method="normal" if se else None, confidence=0.95, cluster=None, clusters=0, note=NO_EVIDENCE
+        ),
+        published=(label,),
+    )

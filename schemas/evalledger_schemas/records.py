@@ -348,7 +348,7 @@ class NumberRecord(Record):
 
     kind: Literal["number"] = "number"
     statistic: Annotated[str, Field(pattern="^[a-z][a-z0-9_]*$")] = "aggregate"
-    """`aggregate`, `difference`, `agreement`, `distance`, or the name of a statistic that a package adds."""
+    """`aggregate`, `difference`, `agreement`, `distance`, `derived`, or the name of a statistic that a package adds."""
     runs: tuple[RecordId, ...]
     against: tuple[RecordId, ...] = ()
     """The runs on the other side: for a difference, those that are subtracted."""
@@ -358,7 +358,10 @@ class NumberRecord(Record):
     """Whatever else the statistic needs."""
     metric: Column | None = None
     filter: RecordId | None = None
-    rule: RecordId
+    rule: RecordId | None = None
+    """None if it reads no rows itself."""
+    inputs: dict[str, RecordId] = {}
+    """The numbers and claims that it is a function of, by their names in its expression."""
     slice: dict[Column, str | None] = {}
     """The value, as text, that the rows have in each of these columns."""
     accounting: Accounting = 1
@@ -367,6 +370,11 @@ class NumberRecord(Record):
     @classmethod
     def parent_fields(cls) -> tuple[str, ...]:
         return ("runs", "against", "context", "filter", "rule")
+
+    def parents(self) -> dict[str, tuple[str, ...]]:
+        return super().parents() | (
+            {"inputs": tuple(dict.fromkeys(self.inputs.values()))} if self.inputs else {}
+        )
 
 
 class Release(Record):

@@ -113,7 +113,9 @@ def adjudications(catalog: Catalog, run_id: str) -> list[str]:
 
 
 def stored_definition(catalog: Catalog, number: NumberRecord) -> Definition:
-    """The rule and filter that a recorded number cites."""
+    """The rule and filter that a recorded number cites. One that reads no rows cites none, and has the defaults."""
+    if number.rule is None:
+        return Definition(Rule(), record_id(Rule()), None, None, None, ())
     rule = catalog.get(number.rule, Rule).record
     name = catalog.get(rule.based_on, Rule).record.name if rule.based_on else rule.name
     where = catalog.get(number.filter, Filter).record.where if number.filter else None

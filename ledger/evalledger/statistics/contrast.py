@@ -317,7 +317,7 @@ def _rule_text(side: AggregateSide) -> str:
     rule: Record = side.plan.rule
     fields = defining_fields(rule)
     if "parts" in fields:
-        return f"{side.plan.label} ({short_id(side.record.rule)})"
+        return f"{side.plan.label} ({short_id(side.definition.rule_id)})"
     shown = {
         key: value
         for key, value in fields.items()

@@ -1,6 +1,7 @@
 """What a kind of number must say of itself, so that every command can work with it."""
 
 import json
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from evalledger.engine.direction import NOT_GIVEN, GivenDirections
 from evalledger.engine.evaluation import ComponentCache, Evaluation
 from evalledger.engine.runs import Runs
 from evalledger.engine.summary import require_policy
+from evalledger.engine.uncertainty.design import Sampled
+from evalledger.engine.uncertainty.intervals import Ends, quantile_of_t
 from evalledger.pairing.content import filter_content, policy_content, rule_content
 from evalledger.store import Catalog, Store, Stored
 from evalledger.views.blocks import Card
@@ -43,6 +46,8 @@ class Recomputed(Generic[W]):
     """Filled in from `Statistic.describe`."""
     differences: tuple[str, ...] = ()
     """Filled in by comparing it with what was recorded."""
+    families: tuple[str, ...] = ()
+    """Filled in with the names, less versions, of its runs' datasets."""
 
 
 class Inputs(ABC):
@@ -51,7 +56,7 @@ class Inputs(ABC):
     def __init__(self, store: Store) -> None:
         self.store, self.runs = store, Runs(store)
         self.catalog = self.runs.catalog
-        self._uncommitted: dict[tuple[str, str | None], Definition] = {}
+        self._uncommitted: dict[tuple[str | None, str | None], Definition] = {}
         self._last: tuple[NumberPlan, Evaluation] | None = None
         self._cache: tuple[tuple[str, ...], ComponentCache] = (), ComponentCache(self.runs)
 
@@ -135,6 +140,23 @@ class Statistic(ABC, Generic[W]):
     def sensitivity(self, fresh: Recomputed[W]) -> Number:
         """The number with its values under other choices, which a mere check need not pay for."""
         return fresh.number
+
+    def sampled(self, fresh: Recomputed[W]) -> Sampled | None:
+        """How it moves when a cluster is deleted. With None, a number derived from it has a cautious interval."""
+        return None
+
+    def interval(self, fresh: Recomputed[W], confidence: float) -> Ends | None:
+        """Its interval at another confidence. By default each end reaches further as a t interval's would."""
+        value, ends, how = fresh.number.value, fresh.number.interval, fresh.number.uncertainty
+        if value is None or not ends:
+            return None
+        freedom = how.degrees_of_freedom or math.inf
+        stretch = quantile_of_t(freedom, confidence) / quantile_of_t(freedom, how.confidence)
+        return value + (ends[0] - value) * stretch, value + (ends[1] - value) * stretch
+
+    def sd(self, fresh: Recomputed[W]) -> float | None:
+        """The sample standard deviation of its value under each seed, or None if it is not over several."""
+        return fresh.number.sd
 
     def direction(self, runs: Runs, record: NumberRecord, given: GivenDirections = NOT_GIVEN) -> bool | None:
         """Whether a higher value is better, or None if nothing says. No evidence is read."""

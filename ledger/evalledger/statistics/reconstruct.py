@@ -41,9 +41,13 @@ class Reconstructor(Inputs):
         statistic, recorded = statistic_of(number.record), self.catalog.result(number.id)
         fresh = statistic.recompute(self, number.record, recorded.uncertainty.revision)
         if not brief:
-            fresh = replace(fresh, number=statistic.sensitivity(fresh))
+            full = statistic.sensitivity(fresh).model_copy(update={"sd": statistic.sd(fresh)})
+            fresh = replace(fresh, number=full)
             fresh = replace(fresh, sentence=statistic.describe(self, fresh))
-        return replace(fresh, differences=tuple(_differences(recorded, fresh)))
+        families = (self.runs.family(self.runs.run(run_id)) for run_id in number.record.runs)
+        return replace(
+            fresh, differences=tuple(_differences(recorded, fresh)), families=tuple(filter(None, families))
+        )
 
     def recheck(self, numbers: Sequence[Stored[NumberRecord]]) -> dict[str, Recheck]:
         """Check each number against its evidence. The outcomes are by id."""
@@ -101,7 +105,7 @@ def unreproduced(store: Store, numbers: Sequence[Stored[NumberRecord]]) -> Itera
 def in_reading_order(numbers: Iterable[Stored[NumberRecord]]) -> list[Stored[NumberRecord]]:
     """The numbers, each once, with those of the same rows together, so that they share one pass over them."""
     distinct = {number.id: number for number in numbers}
-    return sorted(distinct.values(), key=lambda number: (*rows_key(number.record), number.record.rule))
+    return sorted(distinct.values(), key=lambda number: (*rows_key(number.record), number.record.rule or ""))
 
 
 def _differences(recorded: Number, recomputed: Recomputed[Any]) -> Iterator[str]:

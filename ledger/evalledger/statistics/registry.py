@@ -45,6 +45,14 @@ def _built_in(name: str) -> type[Statistic[Any]] | None:
             from evalledger.statistics.distance.statistic import SetDistance
 
             return SetDistance
+        case "derived":
+            from evalledger.statistics.derived.statistic import Derived
+
+            return Derived
+        case "published":
+            from evalledger.statistics.published import Published
+
+            return Published
     return None
 
 

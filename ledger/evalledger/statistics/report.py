@@ -44,9 +44,20 @@ POLICY_ADVICE = (
 class ComputedNumber:
     """A number that is ready to record, with its record and the rule and filter that it cites."""
 
-    definition: Definition
+    definition: Definition | None
     record: NumberRecord
     number: Number
+    inputs: tuple["ComputedNumber", ...] = ()
+    """The numbers that it is derived from and that the ledger may not hold yet. They need no names."""
+
+    def add_to(self, draft: Draft, *, supersede: bool) -> None:
+        """Draft the number with its result, after all that it cites."""
+        for source in self.inputs:
+            if not draft.holds(source.number.id):
+                source.add_to(draft, supersede=supersede)
+        for record in self.definition.new_records if self.definition else ():
+            draft.add(record)
+        draft.set_result(draft.add(self.record, supersede=supersede), self.number)
 
 
 def report(store: Store, patterns: Sequence[str | Sequence[str]], options: ReportOptions) -> Report:
@@ -254,9 +265,7 @@ def record_numbers(store: Store, command: str, computed: list[ComputedNumber], *
 
     def prepare(draft: Draft) -> None:
         for found in named:
-            for record in found.definition.new_records:
-                draft.add(record)
-            draft.set_result(draft.add(found.record, supersede=supersede), found.number)
+            found.add_to(draft, supersede=supersede)
 
     store.commit(command, prepare)
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from fnmatch import fnmatchcase
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar, cast, overload
 
 from evalledger.errors import (
     DamageError,
@@ -39,8 +39,8 @@ from evalledger_schemas.journal import (
     Sourced,
     Waiver,
 )
-from evalledger_schemas.numbers import Number
-from evalledger_schemas.records import RECORD_TYPES, ClaimCheck, Role, Run, TableSummary
+from evalledger_schemas.numbers import Number, published_number
+from evalledger_schemas.records import RECORD_TYPES, Claim, ClaimCheck, NumberRecord, Role, Run, TableSummary
 
 Found = list[Stored[Any]]
 
@@ -81,7 +81,9 @@ class Catalog:
         return record_id in self._records
 
     def get(self, record_id: str, record_type: type[R]) -> Stored[R]:
-        """The record with this id, which must be of this type."""
+        """The record with this id, which must be of this type. A claim also serves as a number."""
+        if record_type is NumberRecord and kind_of(record_id) == "claim":
+            return cast("Stored[R]", _as_number(self.get(record_id, Claim)))
         if not self.holds(record_id) or not isinstance(self._records[record_id][1].record, record_type):
             noun = noun_of(record_type)
             raise NotFoundError(f"The ledger holds no {noun} with the id {record_id}. See `evl list --all`.")
@@ -261,7 +263,10 @@ class Catalog:
         return self._stored(digest).table
 
     def stored_result(self, record_id: str) -> Number | None:
-        """The result that was committed with a number, if there is one."""
+        """The result that was committed with a number, if there is one. A claim's is its published value."""
+        if kind_of(record_id) == "claim":
+            claim = self.get(record_id, Claim)
+            return published_number(claim.id, claim.label, claim.record)
         results = self.history.events(f"result:{record_id}", Computed)
         return results[0][1].result if results else None
 
@@ -353,7 +358,17 @@ def _select(catalog: Catalog, text: str, record_type: type[Record]) -> Found:
     for pattern, wanted in readings:
         if found := _matching(catalog, pattern, wanted):
             return catalog.unretracted(found) if wanted is Run else found
+    # A claim stands in for a number, unless the text is better read as naming runs.
+    if record_type is NumberRecord and not (_named(catalog, text, Run) or _matching(catalog, text, Run)):
+        with suppress(NotFoundError):
+            return list(map(_as_number, _select(catalog, text, Claim)))
     raise _not_found(catalog, *readings[-1])
+
+
+def _as_number(claim: Stored[Claim]) -> Stored[NumberRecord]:
+    """A claim as a number of the statistic `published`, under the claim's own id."""
+    record = NumberRecord(name=claim.record.name, statistic="published", runs=(), inputs={"claim": claim.id})
+    return Stored(claim.id, record)
 
 
 def _named(catalog: Catalog, name: str, record_type: type[Record]) -> Found:

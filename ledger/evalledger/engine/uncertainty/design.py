@@ -3,6 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
+from copy import copy
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -30,6 +32,18 @@ Shift = Callable[[Sequence[Floats]], Floats]
 
 Renamer = Callable[[str, Integers], pa.Array | None]
 """The keys that some rows have, at one level, in the run that they are paired with."""
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """How a number moves when its clusters are deleted or resampled: what a `Design` needs of it."""
+
+    components: Sequence[Component]
+    shift: Shift
+    cluster: str | None
+    """As its rule names it."""
+    families: Sequence[str | None]
+    renamers: Sequence[Renamer | None]
 
 
 class ClusterGroups:
@@ -185,6 +199,13 @@ class Design:
             renamers=self._renamers,
             same_units=self._same_units,
         )
+
+    def reading(self, shift: Shift) -> "Design":
+        """The same clusters, for another function of the same components."""
+        other = copy(self)
+        other.shift = shift
+        vars(other).pop("shifts", None)
+        return other
 
     def only(self, indexes: Sequence[int]) -> "Design":
         """Some of the components, while the others stand still."""

@@ -1,6 +1,7 @@
 """Standard errors, and the interval that suits each estimator: t, Wilson, logit, bootstrap or order statistics."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -28,6 +29,22 @@ _ROUNDING_NOISE = 2.0**-51
 _MOST_UNDEFINED_DRAWS = 0.05
 _RARE = 0.05
 _UNSEEN_TAIL = 0.099  # of the interval's width
+
+
+def quantile_of_t(freedom: float, confidence: float) -> float:
+    """How many standard errors a two-sided interval reaches."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(freedom, (1 + confidence) / 2))
+
+
+def welch_freedom(errors: Iterable[tuple[float, float]]) -> float:
+    """The degrees of freedom of a sum of independent estimates, from the standard error and freedom of each."""
+    errors = list(errors)
+    if not (total := math.hypot(*(se for se, _ in errors))):
+        return min(freedom for _, freedom in errors)
+    inverse = math.fsum((se / total) ** 4 / freedom for se, freedom in errors)
+    return 1 / inverse if inverse else math.inf
 
 
 def exact_share(successes: float, trials: float, tail: float) -> Ends:

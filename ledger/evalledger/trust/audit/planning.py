@@ -6,7 +6,7 @@ from functools import cache, cached_property
 from typing import get_args
 
 from evalledger.comparison.overlap import Keys, keys_in, tally
-from evalledger.engine.definition import columns_read
+from evalledger.engine.definition import columns_read, stored_definition
 from evalledger.engine.runs import Runs
 from evalledger.errors import DamageError, listing
 from evalledger.pairing.content import name_of, record_content
@@ -19,7 +19,6 @@ from evalledger_schemas.audits import Label
 from evalledger_schemas.journal import Commit, EvidenceStored, Retraction
 from evalledger_schemas.numbers import Number
 from evalledger_schemas.records import AnalysisPlan, NumberRecord, Run
-from evalledger_schemas.rules import Rule
 
 Pair = frozenset[str]
 
@@ -58,7 +57,7 @@ class EarlierPlans:
             return None
         if number.metric:
             return frozenset([number.metric])
-        rule = self._catalog.get(number.rule, Rule).record
+        rule = stored_definition(self._catalog, number).rule
         return frozenset(columns_read(None, rule)) or None
 
     def _repeated_by(self, run_id: str, read: frozenset[str] | None) -> list[str]:
