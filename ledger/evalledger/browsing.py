@@ -9,7 +9,16 @@ from evalledger.store import Catalog, Store, Stored
 from evalledger.store.journal import CheckedEntry
 from evalledger.views import wording
 from evalledger_schemas.base import Record, fold_name
-from evalledger_schemas.records import RECORD_TYPES, Claim, Dataset, Filter, NumberRecord, Pinnable, Run
+from evalledger_schemas.records import (
+    RECORD_TYPES,
+    Claim,
+    Dataset,
+    Filter,
+    KeptTable,
+    NumberRecord,
+    Pinnable,
+    Run,
+)
 from evalledger_schemas.results import Listed, Listing, Logged, Shown
 from evalledger_schemas.rules import Rule
 
@@ -88,6 +97,8 @@ def _facts(catalog: Catalog, stored: Stored[Any]) -> list[str | None]:
                 f"recomputed {check.recomputed:.6g}" if shown else None,
                 None if record.run else "no evidence",
             ]
+        case KeptTable():
+            return [wording.counted(len(record.numbers), "number"), " ".join(record.subjects) or "every run"]
         case Filter():
             return [record.where]
         case Rule():

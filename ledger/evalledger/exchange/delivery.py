@@ -10,13 +10,21 @@ from evalledger.errors import InputError, suggestion
 from evalledger.store.files import read_bytes, save, storage_errors
 from evalledger_schemas.results import Exported
 
-_FORMATS = {".tex": "latex", ".md": "markdown", ".markdown": "markdown", ".csv": "csv", ".txt": "text"}
+_FORMATS = {
+    ".tex": "latex",
+    ".md": "markdown",
+    ".markdown": "markdown",
+    ".csv": "csv",
+    ".txt": "text",
+    ".html": "html",
+    ".htm": "html",
+}
 _SHORT = {"tex": "latex", "md": "markdown", "txt": "text"}
 _START = r"\A(?:\xef\xbb\xbf)?"
 _NEAR_THE_TOP = r"\A.{0,8192}"
 # How an export is known in the formats that have no comments.
 _OTHER_MARKS = {
-    "table": _START + "(?:rank,)?label,value,low,high,",
+    "table": _START + r"(?:(?:rank,)?label,value,low,high,|[^\r\n]* \(number\)\"?\r?\n)",
     "methods": _START + "This describes ",
     "prov": _NEAR_THE_TOP + "evl:agent:evalledger",
     "croissant": _NEAR_THE_TOP + '"identifier": "evl:',

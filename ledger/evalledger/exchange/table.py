@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from evalledger.comparison.rank import rank_for_print
+from evalledger.comparison.table import Tabulation, definition_of
 from evalledger.engine.runs import Runs
 from evalledger.errors import InputError, notices
 from evalledger.exchange.delivery import chosen_format, deliver, heading, require_replaceable
@@ -20,7 +21,7 @@ from evalledger.exchange.selection import (
     require_standing,
 )
 from evalledger.identity import record_id
-from evalledger.statistics.report import ComputedNumber, select_runs
+from evalledger.statistics.report import ComputedNumber, flattened, select_runs
 from evalledger.store import Catalog, Draft, Store
 from evalledger.store import catalog as lookup
 from evalledger.trust.manuscripts.macros import EVLIS_DEFINITION, QUANTITIES, bound, shown
@@ -28,14 +29,16 @@ from evalledger.views.blocks import Cell, Code, Markup, Table
 from evalledger.views.csv import csv_table
 from evalledger.views.latex import latex_table, latex_text
 from evalledger.views.markdown import markdown_table, markdown_text
+from evalledger.views.tables import results_html, results_latex, results_markdown, results_rows
 from evalledger.views.wording import confidence, counted, plural, unit_noun
 from evalledger_schemas.comparisons import Board
 from evalledger_schemas.numbers import Number
-from evalledger_schemas.options import RankOptions, TableOptions
+from evalledger_schemas.options import PairedOptions, TableOptions
 from evalledger_schemas.records import NumberRecord, Run
 from evalledger_schemas.results import Exported
+from evalledger_schemas.tables import ResultsTable
 
-_ID_LENGTH = len("evl:number:") + 16
+_ID_DIGITS = 16
 
 
 @dataclass(frozen=True)
@@ -51,18 +54,71 @@ class _Row:
     rank_range: tuple[int, int] | None = None
 
 
+def table(store: Store, subjects: Sequence[str | Sequence[str]], options: TableOptions) -> ResultsTable:
+    """Make a table. To keep it or to write it as a document, record its numbers, which bindings cite."""
+    catalog, named = store.catalog(), flattened(subjects)
+    texts, options, kept = definition_of(catalog, named, options)
+    language = None
+    if options.format or options.output or options.layout == "list":
+        store.require_complete()
+        language = chosen_format(options.format, options.output, ("latex", "markdown", "html", "csv"))
+        require_replaceable("table", options.output)
+    made = Tabulation(store, texts, options, recording=bool(language or options.name))
+    result, text = made.result, None
+    if language:
+        for stored in made.subjects.records:
+            require_standing(catalog, stored)
+        text = _document(result, language)
+        if text != _document(public(result), language):
+            text = _document(Screen(catalog, "table", allow_paths=options.allow_paths).cut(result), language)
+    if language or options.name:
+        result = result.model_copy(update={"id": store.commit("table", made.add_to), "name": options.name})
+    if kept and not options.name:
+        made.note_changes(kept)
+    if text is None:
+        return result
+    if not options.output:
+        for note in result.notes:
+            notices.info("%s", note)
+    written = deliver("table", text, options.output)
+    return result.model_copy(update={"files": written.files, "text": written.text})
+
+
+def _document(result: ResultsTable, language: str) -> str:
+    """The table as a file, in which each figure is bound to its number for `evl audit`."""
+    if language == "csv":
+        return csv_table(results_rows(result))
+
+    def bind(typed: str, number_id: str, options: Sequence[str]) -> str:
+        return _bound(language, typed, number_id, ",".join(options) or "value")
+
+    comment = heading("table", language)
+    if language == "latex":
+        return f"{comment} It needs the package booktabs.\n{EVLIS_DEFINITION}%\n{results_latex(result, bind)}"
+    return f"{comment}\n\n{(results_html if language == 'html' else results_markdown)(result, bind)}"
+
+
+def _bound(language: str, typed: str, number_id: str, options: str) -> str:
+    """Figures are bound by id, since a name can move on to another number."""
+    return bound(language, typed, number_id[: number_id.rindex(":") + 1 + _ID_DIGITS], options)
+
+
 def export(store: Store, subjects: Sequence[str], options: TableOptions) -> Exported:
-    """Write a table of recorded numbers, or the ranking of some runs."""
+    """Write a table as a document, by default in LaTeX and with a row for each number."""
+    if options.layout == "grid" or definition_of(store.catalog(), subjects, options)[2]:
+        wanted = {} if options.output else {"format": options.format or "latex"}
+        made = table(store, subjects, options.model_copy(update=wanted))
+        return Exported(form="table", files=made.files, text=made.text)
     language = chosen_format(options.format, options.output, ("latex", "markdown", "csv"))
     require_replaceable("table", options.output)
     catalog = store.catalog()
-    rank_options = RankOptions.taken_from(options)
+    rank_options = PairedOptions.taken_from(options)
     defining = [option for option, value in rank_options.given().items() if value is not False]
     if ranked := _are_runs(catalog, subjects, bool(defining)):
         tables = _ranked_rows(store, subjects, rank_options)
     elif defining:
         raise InputError(
-            f"{RankOptions.flag(defining[0])} is for ranking runs, and these numbers are recorded. Leave it out."
+            f"{PairedOptions.flag(defining[0])} is for ranking runs, and these numbers are recorded. Leave it out."
         )
     else:
         tables = [_recorded_rows(store, catalog, subjects)]
@@ -99,7 +155,7 @@ def _recorded_rows(store: Store, catalog: Catalog, subjects: Sequence[str]) -> l
     return rows
 
 
-def _ranked_rows(store: Store, patterns: Sequence[str], options: RankOptions) -> list[list[_Row]]:
+def _ranked_rows(store: Store, patterns: Sequence[str], options: PairedOptions) -> list[list[_Row]]:
     """The rows of each board, whose numbers are recorded if the ledger lacks them."""
     runs = Runs(store)
     with lookup.writing():
@@ -138,9 +194,7 @@ def _named_twins(catalog: Catalog) -> dict[str, str]:
 
 def _record(draft: Draft, new: list[ComputedNumber]) -> None:
     for computed in new:
-        for record in computed.definition.new_records:
-            draft.add(record)
-        draft.set_result(draft.add(computed.record), computed.number)
+        computed.add_to(draft, supersede=False)
 
 
 def _board_rows(board: Board, named: dict[str, str]) -> list[_Row]:
@@ -213,7 +267,7 @@ class _Layout:
         typed = shown(quantity, value, digits, factor) + self._escaped("%") * (quantity == "coverage")
         if typed[0] in "-<":
             typed = f"${typed[0]}${typed[1:]}" if self.language == "latex" else typed.replace("<", "&lt;")
-        return bound(self.language, typed, row.number_id[:_ID_LENGTH], quantity)
+        return _bound(self.language, typed, row.number_id, quantity)
 
     def _interval(self, row: _Row, with_level: bool) -> str:
         if not row.number.interval:

@@ -17,10 +17,14 @@ def markdown_text(text: str) -> str:
     return _INLINE_MARKUP.sub(r"\\\g<0>", one_line(text))
 
 
-def markdown_table(table: Table) -> str:
-    """A pipe table."""
+def markdown_table(table: Table, *, escaped: bool = False) -> str:
+    """A pipe table. `escaped` says that the titles of its columns are Markdown already."""
     rule = ["--:" if name in table.figures else "---" for name in table.columns]
-    lines = [map(_cell, table.columns), rule, *(map(_cell, row) for row in table.rows)]
+    lines = [
+        table.columns if escaped else map(_cell, table.columns),
+        rule,
+        *(map(_cell, row) for row in table.rows),
+    ]
     return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 
 
