@@ -90,8 +90,15 @@ def grouped(members: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]
 class Subjects:
     """The entries that a table's subjects and options ask for."""
 
-    def __init__(self, reconstructor: Reconstructor, texts: Sequence[str], options: TableOptions) -> None:
-        self._reconstructor, self._options = reconstructor, options
+    def __init__(
+        self,
+        reconstructor: Reconstructor,
+        texts: Sequence[str],
+        options: TableOptions,
+        *,
+        lenient: bool = False,
+    ) -> None:
+        self._reconstructor, self._options, self._lenient = reconstructor, options, lenient
         self._runs, self._catalog = reconstructor.runs, reconstructor.runs.catalog
         self.fields = Fields(self._catalog)
         self.left_out: list[str] = []
@@ -253,7 +260,7 @@ class Subjects:
                 whole = evaluate(self._runs, plan)
                 require_policy(whole)
             except MissingPolicyError as refusal:
-                if not self._options.lenient:
+                if not self._lenient:
                     raise MissingPolicyError(*refusal.args, POLICY_ADVICE) from None
                 self.left_out.append(f"{str(refusal).partition(', and no policy')[0]}, and need a policy.")
                 continue

@@ -28,7 +28,7 @@ from evalledger_schemas.records import KeptTable, NumberRecord
 from evalledger_schemas.tables import Gain, Heading, Mark, ResultsTable, TableCell, TableRow
 
 _AVERAGE_KEY: Key = (("metric", AVERAGE), ("average", ""))
-_NOT_KEPT = {"name", "supersede", "output", "format", "allow_paths", "lenient"}
+_NOT_KEPT = {"name", "supersede", "output", "format", "allow_paths"}
 
 
 @dataclass(eq=False)
@@ -44,9 +44,14 @@ class _Cell:
     gain: Entry | None = None
 
 
-def table(store: Store, subjects: Sequence[str | Sequence[str]], options: TableOptions) -> ResultsTable:
-    """Make the table of some runs, numbers, claims or releases. Nothing is recorded."""
-    return Tabulation(store, flattened(subjects), options).result
+def table(
+    store: Store, subjects: Sequence[str | Sequence[str]], options: TableOptions, *, lenient: bool = False
+) -> ResultsTable:
+    """Make the table of some runs, numbers, claims or releases. Nothing is recorded.
+
+    `lenient` leaves a cell empty, with a note, where missing rows have no policy.
+    """
+    return Tabulation(store, flattened(subjects), options, lenient=lenient).result
 
 
 def definition_of(
@@ -103,12 +108,18 @@ class Tabulation:
     """A table with the numbers behind it, which it can add to a commit."""
 
     def __init__(
-        self, store: Store, texts: Sequence[str], options: TableOptions, *, recording: bool = False
+        self,
+        store: Store,
+        texts: Sequence[str],
+        options: TableOptions,
+        *,
+        recording: bool = False,
+        lenient: bool = False,
     ) -> None:
         reconstructor = Reconstructor(store)
         self._runs, self._catalog = reconstructor.runs, reconstructor.catalog
         self._texts, self._options = texts, options
-        self.subjects = Subjects(reconstructor, texts, options)
+        self.subjects = Subjects(reconstructor, texts, options, lenient=lenient)
         entries = [
             entry for entry in self.subjects.entries(recording=recording) if entry.number.value is not None
         ]

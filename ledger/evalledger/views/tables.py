@@ -45,7 +45,7 @@ class _Sheet:
     """A table's cells and legend as plain text. Each subclass writes them in its own language."""
 
     dash, plus_minus, percent_sign, infinity = "–", " ± ", "%", "∞"
-    arrows = {True: " ↑", False: " ↓", None: ""}  # noqa: RUF012
+    arrows = {True: " ↑", False: " ↓", None: ""}
     best_name, tied_name = "*", "~"
 
     def __init__(self, result: ResultsTable, bind: Bind = _unbound) -> None:
@@ -79,7 +79,7 @@ class _Sheet:
         if self.result.digits is not None:
             return self.result.digits
         largest = max((abs(cell.value) * self._factor for cell in cells if cell), default=0)
-        if not largest or self.result.percent and largest >= 1:
+        if not largest or (self.result.percent and largest >= 1):
             return 1 if self.result.percent else 3
         size = math.floor(math.log10(largest))
         return min(max(3 - size, 0) if size >= 0 else max(1 - size, 3), 12)
@@ -289,7 +289,7 @@ def _width(text: str) -> float:
 
 class _Latex(_Sheet):
     dash, plus_minus, percent_sign, infinity = "--", r"\,$\pm$\,", r"\%", r"$\infty$"
-    arrows = {True: r"\,$\uparrow$", False: r"\,$\downarrow$", None: ""}  # noqa: RUF012
+    arrows = {True: r"\,$\uparrow$", False: r"\,$\downarrow$", None: ""}
     best_name, tied_name = r"\textbf{Bold}", r"\underline{underlined}"
 
     def __init__(self, result: ResultsTable, bind: Bind) -> None:
