@@ -37,6 +37,7 @@ def emit(result: Any, *, markdown: bool = False, csv: bool = False, **options: A
         return
     from evalledger.views.layout import layout
     from evalledger_schemas.results import Exported
+    from evalledger_schemas.tables import ResultsTable
 
     if csv:
         from evalledger.views.layout import csv_document
@@ -47,7 +48,7 @@ def emit(result: Any, *, markdown: bool = False, csv: bool = False, **options: A
         from evalledger.views.markdown import as_markdown
 
         click.echo(as_markdown(layout(result, **options)), nl=False)
-    elif isinstance(result, Exported) and result.text is not None:
+    elif isinstance(result, Exported | ResultsTable) and result.text is not None:
         _print_document(result.text)
     else:
         print_cards(layout(result, **options))

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from evalledger_schemas.explanations import Explanation, Report, UnitSummaries
     from evalledger_schemas.importing import Candidates, Imported
     from evalledger_schemas.results import Added, Demo, Exported, Listing, Recorded, Shown, Synced, Tidied
+    from evalledger_schemas.tables import ResultsTable
 
 T = TypeVar("T")
 
@@ -179,6 +180,17 @@ class Ledger:
 
         options = _checked(RankOptions, given)
         return rank(self._store, _names(entries), options)
+
+    def table(self, *subjects: str | Sequence[str], **given: Any) -> ResultsTable:
+        """Make a table of checkpoints by datasets and metrics, with the best of each column and its ties.
+
+        With `name`, `format` or `output`, its numbers are recorded."""
+        from evalledger.exchange.table import table
+        from evalledger_schemas.options import TableOptions
+
+        options = _checked(TableOptions, given)
+        with _writing(options.name), _certifying(options.output or options.format):
+            return table(self._store, _names(subjects), options)
 
     def agreement(self, *runs: str, **given: Any) -> Agreement:
         """Measure how far reviewers agree with each other, or one evaluator with another."""

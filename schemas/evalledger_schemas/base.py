@@ -19,6 +19,7 @@ Kind = Literal[
     "claim",
     "plan",
     "release",
+    "table",
 ]
 
 MAX_NAME_LENGTH = 500

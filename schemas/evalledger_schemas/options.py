@@ -776,15 +776,57 @@ class TexOptions(Options):
     allow_paths: bool = _ALLOW_PATHS
 
 
-class TableOptions(PairedOptions):
-    """The options of `export table`, which include those of `rank`."""
+def _display_names(value: Any) -> dict[str, Any]:
+    if isinstance(value, Mapping):
+        return {name: _filled(text) for name, text in _dict(value).items()}
+    parts = [text.partition("=") for text in _members(value, str, "a dict, or texts such as 'gen@2=Ours'")]
+    if broken := ["".join(part) for part in parts if not (part[0].strip() and part[2].strip())]:
+        raise ValueError(f"expected NAME=TEXT, found {broken[0]!r}. Write it like gen@2=Ours")
+    return {name.strip(): text.strip() for name, _, text in parts}
 
-    output: FilePath | None = _output()
-    format: str | None = option("latex, markdown or csv. Default: by the file's ending, else latex.")
+
+class TableOptions(PairedOptions):
+    """The options of `table` and `export table`, which include those that define and test numbers."""
+
+    rows: Columns = option(
+        "What the rows are: lineage, settings or columns to slice by. Default: checkpoint.", (), metavar="A,B"
+    )
+    columns: Columns = option("What the columns are, likewise. Default: dataset,metric.", (), metavar="A,B")
+    by: Columns = option(
+        "A column of the table for each value of this one.", (), metavar="COLUMN", repeat=True
+    )
+    across: ColumnName | None = option(
+        "Mean ± sd over runs that differ only in this setting, or over a level such as reviewer.",
+        metavar="SETTING",
+    )
+    ddof: Annotated[int, Field(ge=0, le=1)] = option(
+        "With --across: 0 divides the sd by n, and 1 by n - 1.", 1
+    )
+    average: bool = option("Add the mean of the columns, for rows that have every cell.", False)
+    baseline: Text | None = option("Add each cell's difference from this row.", metavar="ROW")
+    relative: bool = option("With --baseline: give differences in percent of it.", False)
+    spread: Literal["sd", "se", "interval"] | None = option(
+        "What follows each value. Without --across, sd is over the units."
+    )
+    sort: Text | None = option("Put the best of this column first.", metavar="COLUMN")
+    label: Annotated[dict[str, str], BeforeValidator(_display_names)] = option(
+        "Show a checkpoint, dataset, metric or value under another name.",
+        {},
+        metavar="NAME=TEXT",
+        repeat=True,
+    )
+    min_coverage: Share = option("Mark the cells below this coverage.", 0.9, metavar="SHARE")
+    layout: Literal["grid", "list"] | None = option(
+        "list has a row for each number, with its counts and rank. Default: grid, and list for `export table`."
+    )
+    output: FilePath | None = _output("Write a document, and record the numbers that it cites.")
+    format: str | None = option("latex, markdown, html or csv. Default: by the file's ending.")
     digits: Annotated[int, Field(ge=0, le=MOST_DIGITS)] | None = option(
-        "Decimals to show. Default: 3, or 1 with --percent."
+        "Decimals to show. Default: by the size of the values."
     )
     percent: bool = option("Show 100 times each value.", False)
+    name: Text | None = option("Keep the table, so that `evl table NAME` makes it again.", metavar="NAME")
+    supersede: bool = _SUPERSEDE
     allow_paths: bool = _ALLOW_PATHS
 
 

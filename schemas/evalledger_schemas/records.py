@@ -30,7 +30,14 @@ Direction = Literal["higher", "lower"]
 
 DIRECTION = "direction."
 """Before a metric's name, the key of `about` that says which way it improves. It can be set after runs exist."""
+DISPLAY = "display"
+"""The key of `about` that gives a record's name in tables. `display.METRIC` gives that of a metric."""
 _HIGHER = "accuracy|acc|f1|exact_match|precision|recall|auc|auroc|bleu|chrf|psnr|ssim|pass_at_[0-9k]+"
+_VBENCH = (
+    "(?:subject|background|overall)_consistency|(?:aesthetic|imaging)_quality|(?:appearance|temporal)_style"
+    "|temporal_flickering|motion_smoothness|dynamic_degree|object_class|multiple_objects|human_action"
+    "|spatial_relationship|scene|color|vbench_[a-z_]*score"
+)
 _LOWER = "wer|cer|eer|loss|nll|perplexity|ppl|mae|mse|rmse|lpips|fid|fvd|kid"
 _QUALIFIERS = (
     "(?:(?:train|val|valid|validation|dev|eval|test|mean|macro|micro|word|byte|top_?[0-9]+)[_/. -])*"
@@ -152,7 +159,9 @@ class AnalysisPlan(Analyses, Record):
 
 def direction_by_name(metric: str) -> bool | None:
     """Whether higher is better, for `score` and the few names that cannot be mistaken."""
-    if match := re.fullmatch(f"score|acc_norm|{_QUALIFIERS}(?:{_HIGHER}|({_LOWER}))", metric.casefold()):
+    if match := re.fullmatch(
+        f"score|acc_norm|{_VBENCH}|{_QUALIFIERS}(?:{_HIGHER}|({_LOWER}))", metric.casefold()
+    ):
         return not match[1]
     return None
 
@@ -387,6 +396,20 @@ class Release(Record):
         return {"numbers": tuple(dict.fromkeys(self.numbers.values()))}
 
 
+class KeptTable(Record):
+    """How a results table is made, with the numbers that it had when it was kept."""
+
+    kind: Literal["table"] = "table"
+    subjects: tuple[str, ...] = ()
+    """As they were typed, so that a glob takes in later runs. None stands for every current run."""
+    options: dict[str, JsonValue] = {}
+    numbers: tuple[RecordId, ...]
+
+    @classmethod
+    def parent_fields(cls) -> tuple[str, ...]:
+        return ("numbers",)
+
+
 RECORD_TYPES: dict[Kind, type[Record]] = {
     "dataset": Dataset,
     "references": References,
@@ -399,4 +422,5 @@ RECORD_TYPES: dict[Kind, type[Record]] = {
     "claim": Claim,
     "plan": AnalysisPlan,
     "release": Release,
+    "table": KeptTable,
 }

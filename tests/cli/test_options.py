@@ -28,6 +28,7 @@ CALLS = {
     "list": (models.ListOptions, "list", [], {}),
     "report": (models.ReportOptions, "report", ["a"], {"name": "new"}),
     "compare": (models.CompareOptions, "compare", ["a", "b"], {"name": "new", "fail_on": "worse"}),
+    "table": (models.TableOptions, "table", ["a", "b"], {"name": "new"}),
     "rank": (models.RankOptions, "rank", ["a", "b"], {}),
     "agreement": (models.AgreementOptions, "agreement", ["a"], {"against": "b", "name": "new"}),
     "distance": (models.DistanceOptions, "distance", ["a"], {"reference": "b", "metric": "score"}),

@@ -8,7 +8,7 @@ import click
 from evalledger_cli.flags import flags_of, names, open_ledger, standard_flags, wants_json, words
 from evalledger_cli.output import emit, emit_rows, print_json
 
-_KINDS = "datasets references checkpoints evaluators filters rules runs numbers claims plans releases commits"
+_KINDS = "datasets references checkpoints evaluators filters rules runs numbers claims plans releases tables commits"
 
 
 @click.command("list")
@@ -20,7 +20,7 @@ def list_records(kind: str | None, pattern: str | None, **options: Any) -> None:
     """List records, or the log of commits.
 
     KIND is datasets, references, checkpoints, evaluators, filters, rules, runs, numbers, claims, plans,
-    releases, records (all of these) or commits. PATTERN is a glob over names.
+    releases, tables, records (all of these) or commits. PATTERN is a glob over names.
 
     \b
     Examples:
@@ -60,6 +60,26 @@ def report(runs: tuple[str, ...], **options: Any) -> None:
       evl report 'models/*' --rule worst-moment --by pose
     """
     emit(open_ledger().report(*runs, **options))
+
+
+@click.command()
+@click.argument("subjects", nargs=-1, shell_complete=names("run", "number", "claim", "release", "table"))
+@flags_of("TableOptions")
+@standard_flags
+def table(subjects: tuple[str, ...], **options: Any) -> None:
+    """Make the results table: checkpoints by datasets and metrics, with the best and its ties.
+
+    SUBJECTS are runs, numbers, claims, releases or one kept table. With none, every current run is tabled. In a
+    document, every figure and every bold is bound for `evl audit`.
+
+    \b
+    Examples:
+      evl table --average --baseline gen@1 --percent
+      evl table 'models/*' --across seed --name table1 -o table1.tex
+      evl table --rows checkpoint --columns pose --format markdown
+      evl table table1 -o table1.md
+    """
+    emit(open_ledger().table(*subjects, **options))
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
@@ -211,4 +231,4 @@ def sql(query: str, as_csv: bool) -> None:
     emit_rows(open_ledger().sql(query), csv=as_csv)
 
 
-COMMANDS = [list_records, show, report, explain, compare, rank, agreement, distance, sql]
+COMMANDS = [list_records, show, report, table, explain, compare, rank, agreement, distance, sql]

@@ -12,7 +12,16 @@ from evalledger.views.blocks import Card, Table
 
 _MODULES = {
     f"evalledger_schemas.{name}": f"evalledger.views.{name}"
-    for name in ("agreements", "audits", "comparisons", "distances", "explanations", "importing", "results")
+    for name in (
+        "agreements",
+        "audits",
+        "comparisons",
+        "distances",
+        "explanations",
+        "importing",
+        "results",
+        "tables",
+    )
 }
 
 

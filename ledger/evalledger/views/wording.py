@@ -3,9 +3,12 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
+from decimal import ROUND_HALF_UP, Context, Decimal
 
 from evalledger_schemas.numbers import Number, Uncertainty
 
+_NEGLIGIBLE = Decimal("1e-12")
+_EVERY_FLOAT = Context(prec=700, rounding=ROUND_HALF_UP)
 _REASONS = {"paired:missing_opposite": "with no score on the other side"}
 """Words for the stored codes that no user wrote, and that the manual does not list."""
 _METHODS = {
@@ -39,6 +42,17 @@ def counted(count: int, level: str) -> str:
 def one_line(text: str) -> str:
     """Text with one space for each run of white space and control characters."""
     return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).strip()
+
+
+def rounded(value: float, digits: int | None = None, factor: int = 1) -> str:
+    """Round a value once, from the shortest decimal that gives the float, with a tie away from zero."""
+    exact = _EVERY_FLOAT.multiply(Decimal(repr(value)), factor)
+    if digits is None:
+        digits = 3 if factor == 1 else 1
+        if _NEGLIGIBLE < abs(exact) < Decimal(10) ** (1 - digits):  # keep two digits of a small value
+            digits = 1 - exact.adjusted()
+    result = _EVERY_FLOAT.quantize(exact, Decimal(1).scaleb(-digits))
+    return f"{result if result else abs(result):f}"
 
 
 def figure(value: float | None, *, signed: bool = False) -> str:
