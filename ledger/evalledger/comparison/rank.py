@@ -30,7 +30,7 @@ from evalledger.pairing.power import adjusted_together
 from evalledger.statistics.contrast import values_by_choice
 from evalledger.statistics.reconstruct import Reconstructor
 from evalledger.statistics.registry import statistic_of
-from evalledger.statistics.report import flattened, select_runs, unretracted
+from evalledger.statistics.report import flattened, record_numbers, select_runs, unretracted
 from evalledger.statistics.rivals import Rivals
 from evalledger.store import Catalog, Store, Stored
 from evalledger.views.wording import slice_label
@@ -47,8 +47,32 @@ _MOST_REVERSALS_NAMED = 10
 def rank(store: Store, patterns: Sequence[str | Sequence[str]], options: RankOptions) -> Ranking:
     """Rank the runs, numbers or releases that the patterns name."""
     reconstructor = Reconstructor(store)
+    if options.pairwise:
+        return _rank_votes(reconstructor, patterns, options)
     sides, given = _entries(reconstructor, patterns, options)
     return _rank_with_notes(reconstructor.runs, sides, options, given)
+
+
+def _rank_votes(
+    reconstructor: Reconstructor, patterns: Sequence[str | Sequence[str]], options: RankOptions
+) -> Ranking:
+    """A board of strengths for each run of votes. With a name, the strengths are recorded."""
+    from evalledger.statistics.pairwise.statistic import strengths
+
+    runs = reconstructor.runs
+    fitted = [strengths(reconstructor, run_id, options) for run_id in select_runs(runs, patterns)]
+    contests = [Rivals(runs, [side for side, _ in entrants]) for entrants in fitted]
+    ranking = _ranking(
+        runs, [(_board(rivals, options.adjust), rivals.sides) for rivals in contests], options.adjust
+    )
+    if options.name is not None:
+        computed = [number for entrants in fitted for _, number in entrants]
+        if not any(number.record.name for number in computed):
+            raise InputError(
+                "--name: no entrant has a strength, so nothing was recorded. Leave it out to see why."
+            )
+        record_numbers(reconstructor.store, "rank", computed, supersede=options.supersede)
+    return ranking
 
 
 def rank_for_print(
@@ -103,12 +127,23 @@ def rankings_of(reconstructor: Reconstructor, numbers: Iterable[Number], *, most
             pairs = math.comb(len(sides), 2)
             with suppress(InputError):  # their directions conflict
                 if pairs:
-                    rivals, tested = Rivals(runs, sides), pairs <= most_pairs
+                    tested = pairs <= most_pairs
+                    rivals = Rivals(
+                        runs, [_with_workings(reconstructor, side) for side in sides] if tested else sides
+                    )
                     boards.append((_board(rivals, adjustment, tested=tested), rivals.sides))
                     most_pairs -= pairs * tested
         if boards:
             rankings.append(_ranking(runs, boards, adjustment))
     return rankings
+
+
+def _with_workings(reconstructor: Reconstructor, side: Side) -> Side:
+    """A side that can be tested. An aggregate reads its rows itself, when they are wanted."""
+    if isinstance(side, AggregateSide):
+        return side
+    stored = reconstructor.catalog.get(side.number.id, NumberRecord)
+    return Side(side.record, side.number, workings=reconstructor.recompute(stored, brief=True).workings)
 
 
 def _entries(
@@ -349,7 +384,7 @@ def _board(rivals: Rivals, adjustment: Adjustment, *, tested: bool = True) -> Bo
         )
         for (i, j), test in tests.items()
     )
-    return Board(
+    board = Board(
         evaluator=rivals.evaluator,
         metric=_title(sides[0]),
         higher_is_better=higher_is_better,
@@ -357,6 +392,7 @@ def _board(rivals: Rivals, adjustment: Adjustment, *, tested: bool = True) -> Bo
         entries=entries,
         pairs=pairs,
     )
+    return statistic_of(sides[0].record).detailed_board(board, sides, adjustment) if tested else board
 
 
 def ranks_of(values: Sequence[float | None], higher_is_better: bool | None) -> list[int | None]:

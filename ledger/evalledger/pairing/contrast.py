@@ -8,11 +8,11 @@ taken over the longest computable paths from A to B, and factors that no state s
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from evalledger.engine.definition import Definition
 from evalledger.engine.direction import NOT_GIVEN, GivenDirections
@@ -41,6 +41,8 @@ class Side:
 
     record: NumberRecord
     number: Number
+    workings: Any = field(default=None, kw_only=True, compare=False)
+    """What its statistic kept from computing it."""
 
     @property
     def label(self) -> str:

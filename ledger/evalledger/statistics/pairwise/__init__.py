@@ -1,0 +1,1 @@
+"""Pairwise preferences: Bradley-Terry strengths, win rates and position bias."""
