@@ -23,7 +23,7 @@ from evalledger.engine.direction import ADVICE, GivenDirections
 from evalledger.engine.runs import Runs
 from evalledger.errors import InputError, listing, notices
 from evalledger.pairing.bridges import AggregateSide, differing_factors
-from evalledger.pairing.content import combination, filter_content, record_content
+from evalledger.pairing.content import combination, filter_content, name_of, record_content
 from evalledger.pairing.contrast import Side
 from evalledger.pairing.matching import Matcher
 from evalledger.pairing.power import adjusted_together
@@ -37,7 +37,7 @@ from evalledger.views.wording import slice_label
 from evalledger_schemas.comparisons import Board, Entry, GridColumn, Paired, PairTest, Ranking
 from evalledger_schemas.numbers import Number
 from evalledger_schemas.options import Adjustment, PairedOptions, RankOptions
-from evalledger_schemas.records import NumberRecord, Release, Run
+from evalledger_schemas.records import Claim, NumberRecord, Release, Run
 
 _MOST_ENTRIES = 500
 _OF_THE_TEST = ("cluster", "confidence", "higher_is_better")
@@ -210,8 +210,8 @@ def _differences_in_definition(runs: Runs, sides: Sequence[Side]) -> Iterator[tu
         standard = _standard(aggregates)
         yield from ((standard, side, _departures(standard, side)) for side in aggregates)
     for board in _by_board(runs, sides):
-        others = [side for side in board if not isinstance(side, AggregateSide)]
-        for a, b in pairwise(side for side in others if side.record.runs):
+        others = [side for side in board if not (isinstance(side, AggregateSide) or side.number.is_published)]
+        for a, b in pairwise(others):
             of_a, of_b = (statistic_of(side.record).definition(runs, side.record) for side in (a, b))
             yield a, b, [part for part in of_a | of_b if of_a.get(part) != of_b.get(part)]
 
@@ -276,11 +276,35 @@ def _by_shared_items(runs: Runs, sides: Sequence[AggregateSide]) -> list[list[Ag
 
 
 def _by_board(runs: Runs, sides: Sequence[Side]) -> list[list[Side]]:
-    """The entries of each statistic, metric, slice, unit and evaluator, the largest board first."""
+    """The entries of each statistic, metric, slice, unit and evaluator, the largest board first.
+
+    Published values join the board of their metric and dataset, if there is just one.
+    """
     boards: dict[Hashable, list[Side]] = defaultdict(list)
+    published: dict[Hashable, list[Side]] = defaultdict(list)
     for side in sides:
-        boards[side.record.statistic, _title(side), side.number.unit, _evaluators(runs, side)].append(side)
+        if side.number.is_published:
+            published[_title(side), _datasets(runs, side)].append(side)
+        else:
+            boards[side.record.statistic, _title(side), side.number.unit, _evaluators(runs, side)].append(
+                side
+            )
+    subjects = {
+        key: (_title(board[0]), _datasets(runs, board[0])) for key, board in boards.items() if published
+    }
+    for subject, values in published.items():
+        fitting = [key for key, other in subjects.items() if other == subject]
+        boards[fitting[0] if len(fitting) == 1 else subject] += values
     return sorted(boards.values(), key=len, reverse=True)
+
+
+def _datasets(runs: Runs, side: Side) -> frozenset[str | None]:
+    """The names of the datasets that a number is over, or that a published value is about."""
+    citing: Sequence[Run | Claim] = _runs_of(runs, side)
+    if side.number.is_published:
+        claim = runs.catalog.get(side.number.id, Claim).record
+        citing = [runs.run(claim.run) if claim.run else claim]
+    return frozenset(name_of(runs.catalog, record.dataset) for record in citing)
 
 
 def _runs_of(runs: Runs, side: Side) -> Sequence[Run]:
@@ -384,9 +408,14 @@ def _board(rivals: Rivals, adjustment: Adjustment, *, tested: bool = True) -> Bo
         )
         for (i, j), test in tests.items()
     )
+    about = (
+        listing(filter(None, _datasets(rivals.runs, sides[0])))
+        if all(side.number.is_published for side in sides)
+        else ""
+    )
     board = Board(
         evaluator=rivals.evaluator,
-        metric=_title(sides[0]),
+        metric=" on ".join(filter(None, [_title(sides[0]), about])),
         higher_is_better=higher_is_better,
         shared_items=shared_items,
         entries=entries,

@@ -18,6 +18,7 @@ from evalledger.pairing.matching import Match, MatchedRun, Matcher, is_remeasure
 from evalledger.pairing.paired import Difference, rescored_amount
 from evalledger.pairing.power import adjusted_together
 from evalledger.statistics.registry import statistic_of
+from evalledger.statistics.unpaired import unpaired_test
 from evalledger_schemas.comparisons import Paired
 from evalledger_schemas.options import Adjustment, CompareOptions
 
@@ -108,6 +109,8 @@ class Rivals:
         try:
             if isinstance(side, AggregateSide) and isinstance(other, AggregateSide):
                 return self._test_of_rows(side, other)
+            if side.number.is_published or other.number.is_published:
+                return unpaired_test(other.number, side.number)
             alike = side.record.statistic == other.record.statistic
             contrast = statistic_of(side.record).contrast(other, side, self._context) if alike else None
             return contrast.test() if contrast else None

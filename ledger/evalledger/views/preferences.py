@@ -51,7 +51,8 @@ def _bias(bias: PositionBias, level: str) -> str:
         return f"{share}; these votes cannot tell a bias from the strengths"
     tested = f", {level} {span(bias.interval, signed=True)}, p {p_value(bias.p)}" if bias.interval else ""
     between_equals = percent(1 / (1 + math.exp(-bias.log_odds)))
-    return f"{share}, and would win {between_equals} between equals (log odds {figure(bias.log_odds, signed=True)}{tested})"
+    log_odds = figure(bias.log_odds, signed=True)
+    return f"{share}, and would win {between_equals} between equals (log odds {log_odds}{tested})"
 
 
 def vote_cards(board: Board) -> Iterator[Card]:

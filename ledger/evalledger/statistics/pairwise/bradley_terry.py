@@ -14,7 +14,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.special import expit, stdtr, stdtridf, stdtrit
 
-from evalledger.arrays import Floats, Integers, renumbered, starts_of
+from evalledger.arrays import Floats, Integers, renumbered, starts_of, totals_by
 from evalledger.engine.uncertainty.differences import LEAST_P_PER_CLUSTER
 from evalledger.statistics.pairwise.votes import TIE, Source, Votes
 
@@ -76,7 +76,8 @@ class Errors:
 def _joint(variances: Sequence[Variance], independent: Floats) -> Errors:
     """The error over the first source, and what each other adds beyond the clusters that the two share.
 
-    `variances` are over `Votes.clusterings`. As for a mean, each part is scaled by its own t (Banerjee, 1961). It is never less than independent votes give.
+    `variances` are over `Votes.clusterings`. As for a mean, each part is scaled by its own t (Banerjee, 1961).
+    The error is never less than independent votes give.
     """
     base = variances[0]
     total = np.maximum(base.values, independent)
@@ -146,7 +147,8 @@ def strengths_of(wins: Floats) -> Floats:
             step /= 2
         strengths = strengths + step
     strengths += step
-    return np.round(strengths - strengths.mean(), _DECIMALS) + 0.0
+    centred: Floats = np.round(strengths - strengths.mean(), _DECIMALS) + 0.0
+    return centred
 
 
 @dataclass(frozen=True)
@@ -242,7 +244,7 @@ class Fit:
         strengths, bias = self.strengths, 0.0
 
         def by_entrant(values: Floats) -> Floats:
-            return np.bincount(votes.left, values, size) - np.bincount(votes.right, values, size)
+            return totals_by(votes.left, values, size) - totals_by(votes.right, values, size)
 
         for _ in range(_MOST_STEPS):
             expected = expit(strengths[votes.left] - strengths[votes.right] + bias)
@@ -274,7 +276,7 @@ class Fit:
 
 def _between(left: Integers, right: Integers, weights: Floats, size: int) -> Floats:
     """A symmetric matrix of the weight of the votes between each two entrants."""
-    one_way = np.bincount(left * size + right, weights, size * size).reshape(size, size)
+    one_way = totals_by(left * size + right, weights, size * size).reshape(size, size)
     return one_way + one_way.T
 
 

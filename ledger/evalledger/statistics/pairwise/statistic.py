@@ -89,25 +89,10 @@ class _StrengthContrast(Contrast):
     """Two strengths. Each is relative to its own field, so only two from one fit have a test."""
 
     def changes(self) -> list[Change]:
-        (a, b), changes = (self.a.workings, self.b.workings), self.lineage_changes()
-        differing = {
-            "votes": (
-                self.a.record.runs != self.b.record.runs or a.columns != b.columns,
-                a.run.name,
-                b.run.name,
-            ),
-            "entrant": (self.a.number.run != self.b.number.run, self.a.number.run, self.b.number.run),
-            "filter": (
-                filter_content(a.definition.where) != filter_content(b.definition.where),
-                *(side.definition.where or "none" for side in (a, b)),
-            ),
-            "missing": (
-                policy_content(a.definition.rule.missing) != policy_content(b.definition.rule.missing),
-                *(policy_text(side.definition.rule.missing) for side in (a, b)),
-            ),
-        }
-        return changes + [
-            Change(field=field, a=x, b=y) for field, (differs, x, y) in differing.items() if differs
+        of_a, of_b = map(_factors, (self.a, self.b))
+        differing = (field for field in of_a if of_a[field][0] != of_b[field][0])
+        return self.lineage_changes() + [
+            Change(field=field, a=of_a[field][1], b=of_b[field][1]) for field in differing
         ]
 
     def value_at(self, state: State) -> float | None:
@@ -121,6 +106,21 @@ class _StrengthContrast(Contrast):
             )
         evaluator = name_of(self.context.runs.catalog, tournament.run.evaluator)
         return tournament.test(self.b.number.run, self.a.number.run, evaluator)
+
+
+def _factors(side: Side) -> dict[str, tuple[Hashable, str]]:
+    """For each thing that can set two strengths apart, its content and how to show it."""
+    tournament: Tournament = side.workings
+    where, missing = tournament.definition.where, tournament.definition.rule.missing
+    return {
+        "votes": (
+            (side.record.runs, tournament.columns),
+            f"{tournament.columns.winner} of {tournament.run.name}",
+        ),
+        "entrant": (side.number.run, side.number.run),
+        "filter": (filter_content(where), where or "none"),
+        "missing": (policy_content(missing), policy_text(missing)),
+    }
 
 
 def strengths(inputs: Inputs, run_id: str, options: RankOptions) -> list[tuple[Side, ComputedNumber]]:

@@ -38,7 +38,7 @@ class Tournament:
         if len(self.entrants) > MOST_ENTRANTS:
             raise InputError(
                 f"run {self.run.name!r}: {columns.left} and {columns.right} name {len(self.entrants):,} entrants, and "
-                f"the limit is {MOST_ENTRANTS}. Check that they hold names and not outputs, or choose some with --where."
+                f"the limit is {MOST_ENTRANTS}. Check that they hold names, or choose some with --where."
             )
         self.votes = self.rows.votes(definition.rule.missing)
         if not len(self.votes.outcomes):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from evalledger.arrays import Floats, Integers, Mask, renumbered, spread
+from evalledger.arrays import Floats, Integers, Mask, renumbered, spread, totals_by
 from evalledger.engine.definition import Definition
 from evalledger.engine.missing import EXCLUDE, INADEQUATE, INELIGIBLE, UNPAIRED, by_key, spelt
 from evalledger.engine.observations import Observations, Subset, joint_codes
@@ -76,7 +76,7 @@ class Votes:
         """A matrix of how often each entrant beat each other, with a tie as half."""
         size, cells = self.entrants, self.left * self.entrants + self.right
         won, lost = (
-            np.bincount(cells, shares, size * size).reshape(size, size)
+            totals_by(cells, shares, size * size).reshape(size, size)
             for shares in (self.outcomes, 1 - self.outcomes)
         )
         return won + lost.T
@@ -119,7 +119,10 @@ class VoteRows:
         self._texts: list[str] = labels.to_pylist()
         left, right, winner = (column.astype(np.int64) for column in codes)
         protocol = runs.protocol(self._rows.run)
-        undecided = {*_UNDECIDED, *filter(None, [protocol and _plain(protocol.inadequate or "")])}
+        undecided = {
+            *_UNDECIDED,
+            *([_plain(protocol.inadequate)] if protocol and protocol.inadequate else []),
+        }
         outcomes, inadequate = self._outcomes(left, right, winner, undecided)
         conditions = [definition.where] if definition.where else []
         scores = _WinnerAsScore(self._rows, outcomes)
@@ -196,7 +199,7 @@ class VoteRows:
         policy = self._rule.missing
         if others := set(by_key(policy).values()) - {EXCLUDE, TIE}:
             raise InputError(
-                f"--missing {spelt(others.pop())} would give a missing vote to one side. Give exclude, or 0.5 for a tie."
+                f"--missing {spelt(others.pop())} would give a missing vote to one side. Give exclude, or 0.5."
             )
         if lines := uncovered_rows(self.classified, policy, self._place):
             advice = "Choose with --missing: exclude, or 0.5 to count each as a tie."
