@@ -15,7 +15,6 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import expit, stdtr, stdtridf, stdtrit
 
 from evalledger.arrays import Floats, Integers, renumbered, starts_of, totals_by
-from evalledger.engine.uncertainty.differences import LEAST_P_PER_CLUSTER
 from evalledger.statistics.pairwise.votes import TIE, Source, Votes
 
 _MOST_STEPS = 200
@@ -26,6 +25,7 @@ _SHARE_OF_AN_ENTRANT, _SHARE_OF_THE_FIT = 0.03, 0.2
 # A cluster that alone links an entrant to the rest would otherwise make its deletion singular.
 _DELETED = 1 - 1e-4
 _DENSE = 0.05
+_LEAST_P_PER_CLUSTER = 0.01
 _UNBOUNDED_BIAS = 15.0
 
 
@@ -64,7 +64,7 @@ class Errors:
     @property
     def least_p(self) -> Floats:
         """The far tail of t rests on normality, which a handful of clusters cannot vouch for."""
-        least: Floats = LEAST_P_PER_CLUSTER ** np.minimum(self.clusters - 1, 150)
+        least: Floats = _LEAST_P_PER_CLUSTER ** np.minimum(self.clusters - 1, 150)
         return least
 
     def p(self, estimates: Floats) -> Floats:
