@@ -179,7 +179,8 @@ class Ledger:
         from evalledger_schemas.options import RankOptions
 
         options = _checked(RankOptions, given)
-        return rank(self._store, _names(entries), options)
+        with _writing(options.name):
+            return rank(self._store, _names(entries), options)
 
     def table(self, *subjects: str | Sequence[str], **given: Any) -> ResultsTable:
         """Make a table of checkpoints by datasets and metrics, with the best of each column and its ties.

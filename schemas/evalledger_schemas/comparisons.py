@@ -9,6 +9,7 @@ from pydantic.json_schema import SkipJsonSchema
 from evalledger_schemas.base import Model, RecordId
 from evalledger_schemas.numbers import Choice, Interval, Number, Uncertainty
 from evalledger_schemas.options import Adjustment, FailOn
+from evalledger_schemas.preferences import Preferences
 
 Outcome = Literal["better", "worse", "higher", "lower", "tied", "incomparable"]
 """`higher` and `lower` are for a difference whose direction is unknown, or which is a re-measurement."""
@@ -335,6 +336,8 @@ class Entry(Model):
     """Null where the two share nothing that could be tested, or are two scorings of the same outputs."""
     versus_next: Paired | None
     """This entry minus the next."""
+    elo: float | None = None
+    """For a Bradley-Terry strength: the same on the Elo scale, with mean 1000."""
 
 
 class PairTest(Model):
@@ -359,6 +362,8 @@ class Board(Model):
     """How many items were asked of every entry. Null where the entries are not aggregates of rows."""
     entries: tuple[Entry, ...]
     pairs: tuple[PairTest, ...]
+    preferences: Preferences | None = None
+    """For a board of pairwise votes."""
 
 
 class GridColumn(Model):

@@ -549,6 +549,29 @@ class PairedOptions(DefinitionOptions):
 class RankOptions(PairedOptions):
     """The options of `rank`."""
 
+    pairwise: DistinctColumns = option(
+        "The rows are votes: the columns of the two entrants and of the winner.",
+        (),
+        metavar="LEFT,RIGHT,WINNER",
+    )
+    name: str | None = option("With --pairwise, record each strength, as NAME/{entrant}.")
+    supersede: bool = _SUPERSEDE
+
+    @model_validator(mode="after")
+    def _check_pairwise(self) -> Self:
+        if "pairwise" not in self.given():
+            return self
+        if len(self.pairwise) != 3:
+            raise ValueError("--pairwise takes three columns, like left,right,winner")
+        of_scores = (
+            "metric unit rule value reduce weight responses ties same_items higher_is_better direction"
+        )
+        if extra := [name for name in self.given() if name in of_scores.split()]:
+            raise ValueError(
+                f"{self.flag(extra[0])} is for scores, and --pairwise ranks by votes. Leave it out"
+            )
+        return self
+
 
 class CompareOptions(PairedOptions):
     """The options of `compare`."""

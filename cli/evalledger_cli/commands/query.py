@@ -172,6 +172,7 @@ def rank(entries: tuple[str, ...], markdown: bool, **options: Any) -> None:
     Examples:
       evl rank 'table1/*'
       evl rank 'models/*' --metric score --unit subject --missing exclude
+      evl rank votes --pairwise left,right,winner --name arena
     """
     emit(open_ledger().rank(*entries, **options), markdown=markdown)
 

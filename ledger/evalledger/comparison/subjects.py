@@ -84,7 +84,7 @@ def recorded_side(reconstructor: Reconstructor, stored: Stored[NumberRecord]) ->
             f"The number {stored.label!r} does not reproduce: {'; '.join(found.differences)}. Run `evl verify`."
         )
     if found.evaluation is None:
-        return Side(stored.record, found.number)
+        return Side(stored.record, found.number, workings=found.workings)
     return AggregateSide.of(
         stored.record,
         found.number,

@@ -3,10 +3,10 @@
 import json
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from os import PathLike
-from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from evalledger.engine.definition import Definition, NumberPlan, make_plan, stored_definition
 from evalledger.engine.direction import NOT_GIVEN, GivenDirections
@@ -23,7 +23,10 @@ from evalledger_schemas.numbers import Number
 from evalledger_schemas.records import AnalysisPlan, NumberRecord
 
 if TYPE_CHECKING:
+    from evalledger.arrays import Floats
     from evalledger.pairing.contrast import Context, Contrast, Side
+    from evalledger_schemas.comparisons import Board
+    from evalledger_schemas.options import Adjustment
 
 W = TypeVar("W")
 Locate = Callable[[str], str | PathLike[str]]
@@ -59,6 +62,7 @@ class Inputs(ABC):
         self._uncommitted: dict[tuple[str | None, str | None], Definition] = {}
         self._last: tuple[NumberPlan, Evaluation] | None = None
         self._cache: tuple[tuple[str, ...], ComponentCache] = (), ComponentCache(self.runs)
+        self._shared: dict[Hashable, Any] = {}
 
     def runs_for(self, record: NumberRecord) -> Runs:
         """The runs, with failed and absent rows counted as this record counts them."""
@@ -93,6 +97,13 @@ class Inputs(ABC):
             require_policy(whole)
             self._last = plan, whole
         return self._last[1].slice(record.slice)
+
+    def shared(self, key: Hashable, compute: Callable[[], W]) -> W:
+        """Work that several numbers share, such as one fit. It is kept until work with another key is asked for."""
+        if key not in self._shared:
+            self._shared = {key: compute()}
+        kept: W = self._shared[key]
+        return kept
 
     @abstractmethod
     def recompute(self, number: Stored[NumberRecord], *, brief: bool = False) -> Recomputed[object]:
@@ -176,6 +187,14 @@ class Statistic(ABC, Generic[W]):
             "parameters": json.dumps({} if self.is_difference else record.parameters, sort_keys=True),
             "reference": record.against,
         }
+
+    def covariance(self, sides: Sequence["Side"]) -> "Floats | None":
+        """That of the errors of one board's numbers. With None, `sampled` gives it, or they count as independent."""
+        return None
+
+    def detailed_board(self, board: "Board", sides: Sequence["Side"], adjustment: "Adjustment") -> "Board":
+        """A leaderboard of its numbers, with whatever else the statistic can tell of them."""
+        return board
 
     def sql(
         self, inputs: Inputs, record: NumberRecord, locate: Locate | None = None, dialect: str = "duckdb"

@@ -53,6 +53,10 @@ def _built_in(name: str) -> type[Statistic[Any]] | None:
             from evalledger.statistics.published import Published
 
             return Published
+        case "strength":
+            from evalledger.statistics.pairwise.statistic import Strength
+
+            return Strength
     return None
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from evalledger.views.blocks import Badge, Block, Card, Cell, Standing, Table, Text
 from evalledger.views.explanations import NUMBER_COLUMNS, number_values
 from evalledger.views.items import item_cards, outcome_counts, outcome_lines
+from evalledger.views.preferences import vote_cards, vote_facts
 from evalledger.views.wording import (
     clustering,
     confidence,
@@ -33,6 +34,7 @@ from evalledger_schemas.comparisons import (
     Released,
     Series,
 )
+from evalledger_schemas.numbers import NO_EVIDENCE, Number
 
 _ADJUSTMENTS = {"bh": "adjusted by Benjamini-Hochberg", "holm": "adjusted by Holm", "none": "not adjusted"}
 _TESTS = {"sign": " (exact sign test)", "bootstrap": " (bootstrap)", "bonett-price": " (Bonett-Price)"}
@@ -323,7 +325,9 @@ def _series_table(series: Series) -> Table:
 
 def ranking_cards(ranking: Ranking) -> Iterator[Card]:
     """The leaderboards, how their ties were found, and the ranks under other choices."""
-    yield from map(board_card, ranking.boards)
+    for board in ranking.boards:
+        yield board_card(board)
+        yield from vote_cards(board)
     yield Card("", tie_notes(ranking.adjustment, ranking.boards))
     if len(ranking.grid) > 1:
         yield _grid_card(ranking.grid)
@@ -339,6 +343,9 @@ def tie_notes(adjustment: str, boards: Sequence[Board]) -> list[Text]:
     if not all(map(is_tested, boards)):
         return [Text("These are ranks of the values alone: `evl rank` tests each pair.")]
     notes = [f"Ties and possible ranks come from paired tests of every pair, {_ADJUSTMENTS[adjustment]}."]
+    if any(entry.number.is_published for board in boards for entry in board.entries):
+        notes = [f"Ties and possible ranks come from tests of every pair, {_ADJUSTMENTS[adjustment]}."]
+        notes.append("A published value's test is unpaired, from the two standard errors alone.")
     if any(entry.tied_with_next for board in boards for entry in board.entries):
         notes.append(_POWER_OF_A_TIE)
     return list(map(Text, notes))
@@ -346,7 +353,12 @@ def tie_notes(adjustment: str, boards: Sequence[Board]) -> list[Text]:
 
 def board_card(board: Board) -> Card:
     """One leaderboard, under what it ranks by."""
-    units = " and ".join(dict.fromkeys(entry.number.unit for entry in board.entries))
+    units = (
+        " and ".join(
+            dict.fromkeys(entry.number.unit for entry in board.entries if not entry.number.is_published)
+        )
+        or "unknown"
+    )
     directions = {True: "higher is better", False: "lower is better", None: "highest first"}
     evaluator = board.evaluator or "an unknown evaluator"
     blocks: list[Block] = [_board_table(board)]
@@ -354,6 +366,8 @@ def board_card(board: Board) -> Card:
         shared = f"{counted(board.shared_items, 'item')} asked" if board.shared_items else "No item was asked"
         alike = "; the values on them are as reported" if _same_on_shared(board) else ""
         blocks.append(Text(f"  {shared} of every run{alike}."))
+    if board.preferences:
+        blocks.append(vote_facts(board, board.preferences))
     return Card(f"{board.metric} by {evaluator}; unit {units}; {directions[board.higher_is_better]}", blocks)
 
 
@@ -365,18 +379,31 @@ def _board_table(board: Board) -> Table:
     """A row for each of a leaderboard's entries."""
     entries, numbers = board.entries, [entry.number for entry in board.entries]
     same, tested = _same_on_shared(board), is_tested(board)
-    levels = dict.fromkeys(level for number in numbers for level in number.counts)
+    voted = (
+        board.preferences is not None
+    )  # Then the counts and coverage are the same for all, and stand beneath.
+    levels = dict.fromkeys(level for number in numbers for level in number.counts if not voted)
     cells = {
         "rank": [str(entry.rank or "-") for entry in entries],
         "number": [number.name or "" for number in numbers],
-        "run": [number.run for number in numbers],
+        "entrant" if voted else "run": [number.run for number in numbers],
         "value": [figure(number.value) for number in numbers],
         confidence(numbers[0]): [span(number.interval) for number in numbers],
+        "Elo": ["" if entry.elo is None else f"{entry.elo:.0f}" for entry in entries],
         **{
-            plural(unit_noun(level)): [f"{number.counts.get(level, 0):,}" for number in numbers]
+            tally: [f"{number.details[tally] or 0:,}" for number in numbers]
+            for tally in ("votes", "missing")
+            if voted and any(number.details[tally] for number in numbers)
+        },
+        **{
+            plural(unit_noun(level)): [
+                "" if number.is_published else f"{number.counts.get(level, 0):,}" for number in numbers
+            ]
             for level in levels
         },
-        "coverage": [percent(number.covered) for number in numbers],
+        "coverage": [
+            "" if number.is_published else percent(number.covered) for number in numbers if not voted
+        ],
         "disputed": [percent(number.disputes.share) if number.disputes else "" for number in numbers],
         "on shared": [
             "" if same or not entry.shared_rank else f"{figure(entry.shared_value)} ({entry.shared_rank})"
@@ -384,8 +411,15 @@ def _board_table(board: Board) -> Table:
         ],
         "possible ranks": ["-".join(map(str, dict.fromkeys(entry.rank_range or ()))) for entry in entries],
         "against the next": [_versus_next(entry, entry is entries[-1]) for entry in entries if tested],
+        "evidence": [_evidence(number) for number in numbers],
     }
-    return Table.from_columns(cells, set(cells) - {"number", "run", "against the next"})
+    return Table.from_columns(
+        cells, set(cells) - {"number", "run", "entrant", "against the next", "evidence"}
+    )
+
+
+def _evidence(number: Number) -> str:
+    return NO_EVIDENCE if number.is_published else f"rests on a value {NO_EVIDENCE}" * bool(number.published)
 
 
 def _versus_next(entry: Entry, last: bool) -> str:
@@ -393,6 +427,7 @@ def _versus_next(entry: Entry, last: bool) -> str:
     if test is None or entry.tied_with_next is None:
         return "" if last or entry.rank is None else "not comparable"
     word = "tied" if entry.tied_with_next else "apart"
+    word += " (unpaired)" * (test.test == "unpaired")
     unseen = f", detectable {figure(test.detectable)}" if entry.tied_with_next else ""
     return f"{word}: {_signed(test.difference)} (se {figure(test.se)}, p {p_value(test.deciding_p)}{unseen})"
 
@@ -478,12 +513,14 @@ def _ranking_data(ranking: Ranking) -> Table:
         (
             *(board.evaluator, entry.rank, *(entry.rank_range or (None, None)), entry.tied_with_next),
             *number_values(entry.number),
-            entry.shared_value,
+            *(entry.shared_value, entry.entrant, entry.elo),
         )
         for board in ranking.boards
         for entry in board.entries
     ]
-    return Table.of_values(columns | NUMBER_COLUMNS | {"shared_value": float}, rows)
+    return Table.of_values(
+        columns | NUMBER_COLUMNS | {"shared_value": float, "entrant": str, "elo": float}, rows
+    )
 
 
 LAYOUTS = {
