@@ -2,6 +2,8 @@
 
 import json
 import re
+import struct
+import zlib
 
 import numpy as np
 
@@ -127,3 +129,63 @@ def wide_study(ledger, runs=50, metrics=10, subjects=200):
 
 def data_of(page):
     return json.loads(re.search(r'<script type="application/json" id="report">(.*?)</script>', page, re.S)[1])
+
+
+def picture(shade):
+    """A PNG file of one grey pixel."""
+
+    def chunk(kind, data):
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 1, 1, 8, 0, 0, 0, 0))
+    return (
+        b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(bytes([0, shade]))) + chunk(b"IEND", b"")
+    )
+
+
+def clip_rows(model, step):
+    """Twelve clips of 24 frames. At step 3000, `large` drifts in two clips, and loses the face in one of them."""
+    rng, rows = np.random.default_rng([len(model), ord(model[0]), step]), []
+    for clip, ease in enumerate(np.linspace(0.55, 0.7, 12)):
+        broken = (model, step) == ("large", 3000) and clip in (3, 7)
+        level = ease + step / 40_000 + 0.05 * (model == "large") + rng.normal(0, 0.015)
+        for frame in range(24):
+            lost = broken and clip == 7 and 14 <= frame < 18
+            score = level + rng.normal(0, 0.01) - broken * clip * frame / 350
+            rows.append(
+                {
+                    "clip": f"clip-{clip:02}",
+                    "frame": frame,
+                    "score": None if lost else round(score, 4),
+                    "missing": "measurement:no_face" if lost else None,
+                    "still": f"{model}-{step}/clip-{clip:02}.png",
+                }
+            )
+    return rows
+
+
+def training_study(ledger, media):
+    """Two models at three steps, with a picture of each clip under `media`, a panel on one run, and no named number."""
+    for model in ("small", "large"):
+        for step in (1000, 2000, 3000):
+            rows, cited = (
+                clip_rows(model, step),
+                {"checkpoint": model, "dataset": "clips", "settings": {"step": step}},
+            )
+            ledger.record(
+                rows, name=f"{model}-{step}", levels="clip,frame", item="clip", evaluator="faceid", **cited
+            )
+            (media / f"{model}-{step}").mkdir(parents=True)
+            for shade, row in enumerate(rows[::24]):
+                (media / row["still"]).write_bytes(picture(shade * 10 + step // 100))
+    answers = [
+        {
+            "clip": f"clip-{clip:02}",
+            "reviewer": f"r{reviewer}",
+            "same_person": "no" if clip == 7 and reviewer else "yes",
+        }
+        for clip in range(12)
+        for reviewer in range(3)
+    ]
+    ledger.record(answers, name="panel", levels="clip,reviewer", labels="same_person", **cited)
+    return ledger

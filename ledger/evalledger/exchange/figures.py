@@ -10,6 +10,7 @@ from typing import Any
 
 from evalledger.comparison.compare import behind_difference
 from evalledger.engine.evaluation import Evaluation
+from evalledger.engine.runs import Runs
 from evalledger.engine.summary import funnels
 from evalledger.engine.units import Units, units_of
 from evalledger.errors import InputError
@@ -21,6 +22,7 @@ from evalledger.views.charts import Bands, Box, Chart, Dots, Label, Line, Mark, 
 from evalledger.views.wording import counted, figure, percent, plural, unit_noun
 from evalledger_schemas.comparisons import CONDITIONS, Board, Comparison, GridColumn
 from evalledger_schemas.explanations import Funnel, FunnelRow
+from evalledger_schemas.numbers import Number
 from evalledger_schemas.records import NumberRecord
 
 WHY_RUNS_DIFFER = "Why the two runs differ"
@@ -76,17 +78,17 @@ def number_details(
         fresh, comparison = reconstructor.recompute(stored), None
         if statistic_of(stored.record).is_difference:
             comparison = behind_difference(reconstructor.runs, stored.record, within)
-        yield NumberDetail(fresh, tuple(_populations(reconstructor, fresh)), comparison)
+        aggregate = statistic_of(stored.record).is_aggregate
+        parts = populations(reconstructor.runs, fresh.workings, fresh.number) if aggregate else ()
+        yield NumberDetail(fresh, tuple(parts), comparison)
 
 
-def _populations(reconstructor: Reconstructor, fresh: Recomputed[Any]) -> Iterator[Population]:
-    if not statistic_of(fresh.record).is_aggregate:
-        return
-    evaluation: Evaluation = fresh.workings
-    for component, funnel in zip(evaluation.components, funnels(evaluation, fresh.number), strict=True):
+def populations(runs: Runs, evaluation: Evaluation, number: Number) -> Iterator[Population]:
+    """The rows and units of each part of an aggregate."""
+    for component, funnel in zip(evaluation.components, funnels(evaluation, number), strict=True):
         units: Units | str
         try:
-            units = units_of(reconstructor.runs, component, None)
+            units = units_of(runs, component, None)
         except InputError as error:
             units = str(error)
         yield Population(component.plan.name, funnel, units)

@@ -59,6 +59,7 @@ _MOST_PAIRS = 1200
 _NOTHING = {
     "comparisons": "No release follows another with a label in common. Make one with `evl release`.",
     "rankings": "No named numbers were measured alike on shared items. Name some with `evl report --name`.",
+    "agreement": "No agreement has a name yet. Name one with `evl agreement --name`.",
 }
 
 

@@ -1,26 +1,32 @@
 // What only `evl view` has: choices that compute the view again, picking runs, and the media and text of an item.
 
-function control({ name, label, options = [], value = "", free }) {
-  const onchange = (event) => {
-    choose({ [name]: event.target.value, rows: "" }, { push: true });
+function control({ name, label, options = [], value = "", free, buttons, kept = [] }, place) {
+  const change = (to) => {
+    choose({ [name]: [...kept, to], rows: "" }, { push: true });
     show();
   };
+  if (buttons) {
+    const button = ([given, text]) =>
+      html("button", { class: "plain", "aria-pressed": `${given === value}`, "data-key": `${name}=${given}`, onclick: () => change(given) }, text);
+    return html("div", { class: "buttons" }, options.map(button));
+  }
+  const [onchange, key] = [(event) => change(event.target.value), kept.length ? `${name}${place}` : name];
   const entries = options.map(([given, text]) => html("option", { value: given, selected: !free && given === value }, text));
-  for (const [place, entry] of entries.entries()) entry.value = options[place][0];
-  const list = `${name}-options`;
+  for (const [at, entry] of entries.entries()) entry.value = options[at][0];
+  const list = `${key}-options`;
   const field = free
-    ? [html("input", { list, value, placeholder: free, onchange, "data-key": name }), html("datalist", { id: list }, entries)]
-    : html("select", { onchange, "data-key": name, "aria-label": label }, entries);
-  return html("label", {}, html("span", {}, label), field);
+    ? [html("input", { list, value, placeholder: free, onchange, "data-key": key }), html("datalist", { id: list }, entries)]
+    : html("select", { onchange, "data-key": key, "aria-label": label || options[0][1] }, entries);
+  return html("label", {}, label && html("span", {}, label), field);
 }
 
 function controls(block) {
   return html("div", { class: "controls" }, block.choices.map(control));
 }
 
-function score({ text, to, beneath, best, tied, marks }) {
+function score({ text, to, beneath, best, tied }) {
   const value = html("a", { href: to && hrefTo(to), class: best ? "best" : tied ? "tied" : "" }, text);
-  return [value, marks && html("sup", {}, marks), beneath && html("small", {}, beneath)];
+  return [value, beneath && html("small", {}, beneath)];
 }
 
 function picked() {
@@ -41,7 +47,7 @@ function drawPicks() {
   if (!bar) return;
   const boxes = [...document.querySelectorAll("input[data-run]")];
   for (const box of boxes) box.checked = runs.includes(box.dataset.run);
-  const kept = ["metric", "unit", "missing"].map((name) => [name, document.querySelector(`[data-key=${name}]`)?.value]);
+  const kept = ["metric", "unit", "missing", "better"].map((name) => [name, chosen(name)]);
   const query = new URLSearchParams([...runs.map((run) => ["run", run]), ...kept.filter(([, value]) => value)]);
   const action = (route, text) => html("a", { class: "action", href: hrefTo(`${route}?${query}`) }, text);
   const pick = (text, names) => {

@@ -20,7 +20,7 @@ function cellContent(cell) {
 // Cells with no figure come last, whichever way the rest go.
 function sortedRows(rows, column, sign, numeric) {
   if (!numeric) return [...rows].sort((a, b) => sign * collator.compare(textOf(a[column]), textOf(b[column])));
-  const keyed = rows.map((row) => [parseFloat(textOf(row[column]).replace(/,(?=\d)|^[[<]/g, "")), row]);
+  const keyed = rows.map((row) => [parseFloat(textOf(row[column]).replace(/,(?=\d)|^[[<*~]/g, "")), row]);
   keyed.sort(([a], [b]) => Number.isNaN(a) - Number.isNaN(b) || sign * (a - b) || 0);
   return keyed.map(([, row]) => row);
 }
@@ -116,7 +116,7 @@ function listing({ table: block, total, shown = block.rows.length, next, sorts =
     "div",
     {},
     block.search && searchBox(block.search, "search", showSoon),
-    rows.length ? html("div", { class: "scroll" }, frame) : html("p", { class: "text" }, "There are none."),
+    rows.length ? html("div", { class: "scroll" }, frame) : !total && html("p", { class: "text" }, "There are none."),
     html("div", { class: "tools" }, html("span", { class: "count" }, more)),
   );
 }

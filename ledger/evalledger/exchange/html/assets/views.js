@@ -74,7 +74,7 @@ async function viewAt(route) {
     const answer = await response.json();
     if (asked === question()) {
       fetched = { ...answer, asked };
-      Object.assign(report, { nodes: answer.nodes, tabs: answer.tabs });
+      report.nodes = answer.nodes;
     }
     return answer.view ?? unknown;
   } catch {
