@@ -15,6 +15,7 @@ from evalledger.errors import InputError, quoted
 
 if TYPE_CHECKING:
     from evalledger.documents import CommandOptions
+    from evalledger.exchange.html.server import Viewer
     from evalledger.recording.live import LiveRun
     from evalledger_schemas.agreements import Agreement
     from evalledger_schemas.audits import Audit, Retracted, Sealed, Verdict
@@ -245,6 +246,13 @@ class Ledger:
         from evalledger.browsing import show
 
         return show(self._store, _text(record))
+
+    def view(self, **given: Any) -> Viewer:
+        """Serve the ledger to a browser, read-only, until the viewer that it returns is closed."""
+        from evalledger.exchange.html.server import Viewer
+        from evalledger_schemas.options import ViewOptions
+
+        return Viewer(self._store, _checked(ViewOptions, given))
 
     def sql(self, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None = None) -> Any:
         """Run a read-only query over the catalog and the evidence. Returns an Arrow table."""

@@ -754,6 +754,22 @@ class CrateOptions(Options):
     allow_paths: bool = _ALLOW_PATHS
 
 
+class ViewOptions(Options):
+    """The options of `view`."""
+
+    port: Annotated[int, Field(ge=0, le=65535)] = option(
+        "The port on 127.0.0.1. Default: any that is free.", 0, metavar="N"
+    )
+    no_browser: bool = option("Only print the address.", False)
+    media: FilePaths = option(
+        "Show the images, videos and sounds that evidence names under this folder.",
+        (),
+        metavar="FOLDER",
+        repeat=True,
+        complete="path",
+    )
+
+
 class HtmlOptions(Options):
     """The options of `export html`."""
 

@@ -32,6 +32,7 @@ CALLS = {
     "rank": (models.RankOptions, "rank", ["a", "b"], {}),
     "agreement": (models.AgreementOptions, "agreement", ["a"], {"against": "b", "name": "new"}),
     "distance": (models.DistanceOptions, "distance", ["a"], {"reference": "b", "metric": "score"}),
+    "view": (models.ViewOptions, "view", [], {"no_browser": True}),
     "verify": (models.VerifyOptions, "verify", [], {}),
     "audit": (models.AuditOptions, "audit", [], {}),
     "seal": (models.SealOptions, "seal", [], {}),

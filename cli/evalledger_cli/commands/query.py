@@ -232,4 +232,28 @@ def sql(query: str, as_csv: bool) -> None:
     emit_rows(open_ledger().sql(query), csv=as_csv)
 
 
-COMMANDS = [list_records, show, report, table, explain, compare, rank, agreement, distance, sql]
+@click.command()
+@flags_of("ViewOptions")
+@standard_flags
+def view(**options: Any) -> None:
+    """Browse the results, compare two runs, and look at the items that broke.
+
+    It serves the ledger or a bundle to your browser, read-only and on this machine only, until Ctrl-C.
+
+    \b
+    Examples:
+      evl view
+      evl view --media outputs/ --port 8321 --no-browser
+    """
+    with open_ledger().view(**options) as viewer:
+        if wants_json():
+            print_json({"address": viewer.address, "port": viewer.port})
+        else:
+            click.echo(viewer.address)
+        click.echo(
+            "Open that address. It holds a token, so keep it to yourself. Ctrl-C stops the viewer.", err=True
+        )
+        viewer.wait()
+
+
+COMMANDS = [list_records, show, report, table, view, explain, compare, rank, agreement, distance, sql]
