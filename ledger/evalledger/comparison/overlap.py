@@ -40,10 +40,13 @@ class DatasetContents:
     """The columns and keys of a dataset, from its roster or else from the runs on it."""
 
     def __init__(self, store: Store, dataset: Stored[Dataset]) -> None:
-        self._store, self.dataset = store, dataset
-        catalog, roster = store.catalog(), dataset.record.items
+        catalog = store.catalog()
+        dataset = catalog.get(catalog.after_erasures(dataset.id) or dataset.id, Dataset)
+        self._store, self.dataset, roster = store, dataset, dataset.record.items
         cited = (
-            stored.record for stored in catalog.dependents(dataset.id) if not catalog.retraction(stored.id)
+            stored.record
+            for stored in catalog.dependents(dataset.id)
+            if not (catalog.retraction(stored.id) or catalog.erasure(stored.id))
         )
         runs = [run for run in cited if isinstance(run, Run) and run.dataset == dataset.id]
         self.levels: tuple[str, ...] = dataset.record.keys if roster else _item_path(runs)

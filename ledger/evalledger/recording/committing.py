@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Generic, TypeVar
 
 from evalledger.documents import validated
@@ -121,9 +121,9 @@ def _id_started_by(catalog: Catalog, kind: type[Record], names: Iterable[str]) -
     return next((stored.short_id for stored in found if isinstance(stored.record, kind)), None)
 
 
-def note_unknown(cited: RunLineage) -> None:
+def note_unknown(run: Run) -> None:
     """Tell the user which of a run's cited records were left unknown."""
-    if unknown := [field for field, record in vars(cited).items() if record is None]:
+    if unknown := [field.name for field in fields(RunLineage) if getattr(run, field.name) is None]:
         flags = listing(f"--{field}" for field in unknown)
         notices.info(
             "Recorded as unknown: %s. Two unknowns are taken as equal. See %s.", listing(unknown), flags
@@ -140,6 +140,9 @@ class NewRun:
     """Where the rows came from and how they were shaped. It is kept beside the run, outside its id."""
     undeclared: Sequence[Record] = ()
     """The records that the run cites and that are created by name alone."""
+    about: Mapping[str, Any] | None = None
+    replaces: str | None = None
+    """The id of the run that it corrects, whose name it may take."""
 
 
 def outcomes(run: Run) -> tuple[str, ...]:
@@ -157,7 +160,9 @@ def _add(draft: Draft, new: NewRun, supersede: bool) -> RecordedRun:
     for record in new.undeclared:
         draft.add(record)
     holder = draft.find(Run, run.name or "")
-    run_id = draft.add(run, supersede)
+    run_id = draft.add(run, supersede or bool(holder and holder.id == new.replaces))
+    if new.about:
+        draft.describe(run_id, new.about)
     draft.add_source(run_id, new.source)
     unscored = {name: new.table.unscored(name) for name in outcomes(run)}
     special = {*run.levels, *unscored, *reason_columns(unscored)}

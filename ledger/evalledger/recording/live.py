@@ -90,8 +90,8 @@ class LiveRun:
     def _checked_definition(self) -> str:
         """A digest of the run without its rows, so that rows of another model or evaluator are never resumed."""
         options, catalog = self._options, self._store.catalog()
-        if not options.name or options.pool is not False or options.from_path:
-            raise InputError("recording() needs a name, and takes neither pool nor from_path.")
+        if not options.name or options.pool is not False or options.from_path or options.from_run:
+            raise InputError("recording() needs a name, and takes neither pool nor from_path nor from_run.")
         if options.number:
             raise InputError(
                 "The order of logged rows can vary, so recording() numbers none. Log the number."

@@ -12,6 +12,7 @@ import numpy as np
 from evalledger.documents import validated
 from evalledger.errors import InputError, quoted
 from evalledger.recording.committing import NewRun, RunLineage, citations, cite, commit_runs, note_unknown
+from evalledger.recording.correcting import as_correction, corrected_rows, runs_to_correct
 from evalledger.recording.features import attach, lift_column, load_array, numbered_rows
 from evalledger.recording.items import (
     Roster,
@@ -46,6 +47,8 @@ Split = tuple[str, ...]
 
 def record(store: Store, data: object, options: RecordOptions) -> Recorded:
     """Record files, a table in memory or an array as one run, or as several with `split_by`."""
+    if options.from_run:
+        return _record_again(store, data, options)
     options = completed(options)
     if options.pool is not False:
         return pool(store, data, options)
@@ -77,6 +80,17 @@ def record(store: Store, data: object, options: RecordOptions) -> Recorded:
     return _record_table(store, source, _name(options, paths), options, note, features)
 
 
+def _record_again(store: Store, data: object, options: RecordOptions) -> Recorded:
+    catalog, runs = store.catalog(), []
+    for old in runs_to_correct(catalog, data, options):
+        source, features, settled = corrected_rows(store, old, options)
+        made = _new_runs(
+            store, source, options.name or old.label, completed(settled), _note(options), features
+        )
+        runs += [as_correction(catalog, new, old) for new in made]
+    return commit_runs(store, "record", runs, supersede=options.supersede, dry_run=options.dry_run)
+
+
 def _record_array(store: Store, options: RecordOptions) -> Recorded:
     array = load_array(options)
     if not array:
@@ -99,6 +113,20 @@ def _record_table(
     note: Mapping[str, Any],
     features: Features | None,
 ) -> Recorded:
+    runs = _new_runs(store, source, name, options, note, features)
+    recorded = commit_runs(store, "record", runs, supersede=options.supersede, dry_run=options.dry_run)
+    note_unknown(runs[-1].run)
+    return recorded
+
+
+def _new_runs(
+    store: Store,
+    source: SourceTable,
+    name: str,
+    options: RecordOptions,
+    note: Mapping[str, Any],
+    features: Features | None,
+) -> list[NewRun]:
     catalog = store.catalog()
     cited = citations(catalog, options)
     hierarchy = choose_hierarchy(options, cited.asked)
@@ -118,7 +146,8 @@ def _record_table(
     if judgments:
         judged_levels(judgments, hierarchy.levels)
     roster = load_roster(store, cited.asked)
-    review = _reviewer(store, cited, hierarchy.levels, [*metrics, *labels], _kept(options, roster))
+    kept = None if options.from_run else _kept(options, roster)
+    review = _reviewer(store, cited, hierarchy.levels, [*metrics, *labels], kept)
     tables = _tables(
         source,
         options,
@@ -147,9 +176,7 @@ def _record_table(
         undeclared = [parent.record for parent in lineage.by_field().values() if not parent.declared]
         runs.append(NewRun(run, table, note, undeclared))
     warn_if_disjoint(list(tables.values()), hierarchy.item)
-    recorded = commit_runs(store, "record", runs, supersede=options.supersede, dry_run=options.dry_run)
-    note_unknown(lineage)
-    return recorded
+    return runs
 
 
 def _paths(data: object) -> list[Path] | None:
@@ -217,13 +244,16 @@ def _reviewer(
     cited: RunLineage,
     levels: Sequence[str],
     outcomes: Collection[str],
-    kept: Mapping[str, Collection[str]],
+    kept: Mapping[str, Collection[str]] | None,
 ) -> Review:
+    """`kept` is None for the rows of a recorded run, which were checked for summaries then."""
     roster = cited.asked.items if cited.asked else None
     stored = StoredKeys(store.catalog().all_evidence, store.read_evidence, roster)
 
     def review(columns: dict[str, Any], locate: Callable[[int], str]) -> None:
         stored.respell(columns, levels)
+        if kept is None:
+            return
         # The column of features holds row numbers here.
         judged = {
             name: cells for name, cells in columns.items() if name != FEATURES or name in (*levels, *outcomes)

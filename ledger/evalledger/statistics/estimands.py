@@ -67,8 +67,12 @@ def planned_where(catalog: Catalog, estimand: Estimand) -> str | None:
 def all_cite(catalog: Catalog, number: NumberRecord, field: str, wanted: str | None) -> bool:
     """Whether each of the number's runs cites a record of this content. With none wanted, any will do."""
     runs = _runs(catalog, number)
-    content = record_content(catalog, wanted)
-    return wanted is None or all(record_content(catalog, getattr(run, field)) == content for run in runs)
+
+    def content(cited: str | None) -> object:
+        """A dataset is still the planned one when a person has been erased from its roster."""
+        return record_content(catalog, cited and catalog.after_erasures(cited))
+
+    return wanted is None or all(content(getattr(run, field)) == content(wanted) for run in runs)
 
 
 def planned_rule(catalog: Catalog, estimand: Estimand) -> Rule:

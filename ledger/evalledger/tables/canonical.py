@@ -29,7 +29,7 @@ from evalledger.arrays import (
 from evalledger.errors import InputError, quoted, raise_if_out_of_memory
 from evalledger.tables.conversion import read_answers, read_attribute, read_keys
 from evalledger.tables.digest import Cells, Vectors, VectorType, column_order, column_type, table_digest
-from evalledger.tables.evidence import Evidence, footer_metadata, reason_columns, write_parquet
+from evalledger.tables.evidence import Evidence, footer_metadata, reason_column, reason_columns, write_parquet
 from evalledger.tables.keys import (
     Coded,
     Ranks,
@@ -37,12 +37,14 @@ from evalledger.tables.keys import (
     canonical_order,
     find_units,
     is_sorted,
+    matches,
     rank_keys,
     rank_type,
 )
 from evalledger.tables.scores import Bounds, read_reasons, read_scores
 from evalledger.tables.source import Problems, SourceTable
 from evalledger_schemas.records import ColumnType, TableSummary
+from evalledger_schemas.rules import UNEXPLAINED
 
 _BLOCK = 1 << 16
 LABEL_COLUMNS = ("item_digest", "output_digest", "reference_set", "instruction")
@@ -169,6 +171,38 @@ def canonicalise_with_features(
     )
     columns = table.columns | {FEATURES: from_numpy(np.cumsum(present) - 1, present)}
     return replace(_table(table.summary.rows, levels, columns, table.units), features=vectors)
+
+
+def keeping_rows(
+    evidence: Evidence, kept: Mask, outcomes: Sequence[str] = (), *, with_features: bool = False
+) -> tuple[CanonicalTable, Integers]:
+    """Some rows of a stored table, and the row that each was. Every cell keeps its type and its spelling."""
+    rows = np.flatnonzero(kept)
+
+    def cells(name: str) -> Any:
+        return _stored_cells(single(evidence.column(name)).take(from_numpy(rows)))
+
+    # Keys that were ordered as text may now all be integers.
+    if (order := canonical_order([cells(level).ranks for level in evidence.levels])) is not None:
+        rows = rows[order]
+    columns = {name: cells(name) for name in evidence.names}
+    if with_features:
+        present = valid(columns[FEATURES])
+        columns[FEATURES] = from_numpy(np.cumsum(present) - 1, present)
+    for name in columns.keys() & map(reason_column, [*outcomes, *[FEATURES] * with_features]):
+        if matches(columns[name].labels, UNEXPLAINED).all():
+            del columns[name]  # As in any table, reasons are stored only if they say something.
+    units = find_units([columns[level].ranks for level in evidence.levels])
+    return _table(len(rows), evidence.levels, columns, units), rows
+
+
+def keeping_vectors(features: Evidence, chosen: Integers) -> CanonicalTable:
+    """Some vectors of a stored table. Each keeps its position, and so its partner in another run."""
+    return _feature_table(features.vectors(VECTOR)[chosen], to_numpy(features.column(POSITION))[chosen])
+
+
+def _stored_cells(column: pa.Array | pa.ChunkedArray) -> Cells:
+    return single(column) if column.type in (pa.bool_(), pa.int64(), pa.float64()) else rank_keys(column)
 
 
 def check_evidence(data: memoryview, summary: TableSummary) -> list[str]:
@@ -402,8 +436,7 @@ def _differences(evidence: Evidence, summary: TableSummary) -> list[str]:
             return keys[name]
         if name in evidence.vector_types:
             return Vectors(evidence.vectors(name))
-        column = evidence.column(name)
-        return single(column) if column.type in (pa.bool_(), pa.int64(), pa.float64()) else rank_keys(column)
+        return _stored_cells(evidence.column(name))
 
     ranks = [key.ranks for key in keys.values()]
     units = find_units(ranks)

@@ -5,7 +5,7 @@ Commits made since are allowed, and are not vouched for. docs/seals.md gives the
 
 import json
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,13 +16,14 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from evalledger.documents import validated
-from evalledger.errors import DamageError, InputError, notices
+from evalledger.errors import DamageError, InputError, listing, notices
 from evalledger.store import Catalog, Store, files
 from evalledger.store.files import save
 from evalledger.store.history import EventLog
 from evalledger.store.journal import EVIDENCE, FORMAT_FILE, JOURNAL, Journal, read_checked
 from evalledger.views.wording import counted
 from evalledger_schemas.audits import Finding, Seal, Sealed
+from evalledger_schemas.journal import Erasure
 from evalledger_schemas.options import SEAL_FILE, VerifyOptions
 
 LARGEST_BYTES = 2**16
@@ -85,6 +86,11 @@ def check_seal(journal: Journal, options: VerifyOptions) -> SealCheck:
         notices.warning("The signature in %s was not checked. Give the signer's key as --public-key.", path)
     if later := journal.last_place(seal.commits) - seal.commits:
         notices.info("The seal does not cover the %s made since.", counted(later, "commit"))
+        erasures = catalog_at(journal).history.events("erasures", Erasure)
+        if reasons := dict.fromkeys(event.reason for entry, event in erasures if entry.place > seal.commits):
+            notices.warning(
+                "Evidence was erased since the seal (%s). The seal holds for the rest.", listing(reasons)
+            )
     return SealCheck((), seal.commits, {"sealed commits": seal.commits} | ({"signatures": 1} if key else {}))
 
 
@@ -95,15 +101,14 @@ def _breach(journal: Journal, seal: Seal) -> str | None:
             return "The seal is of another ledger."
         if (last := max(journal.places(), default=0)) < seal.commits:
             return f"The seal covers {counted(seal.commits, 'commit')}, and the journal is cut off after {last:,}."
-        catalog = catalog_at(journal, seal.commits)
-        if (catalog.history.head_hash, _sha256_of(catalog)) != (seal.head, seal.sha256):
+        catalog, now = catalog_at(journal, seal.commits), catalog_at(journal)
+        if (catalog.history.head_hash, _sha256_of(catalog, now.erasures())) != (seal.head, seal.sha256):
             return "The sealed commits or their evidence were rewritten: their bytes do not fit the seal."
         tables = catalog.all_evidence()
-        catalog.history.read_on()
     except DamageError as error:
         return f"The ledger cannot be checked against the seal. {error}"
     # The last file given for a table is the one that is read, so an append could swap sealed evidence.
-    swapped = next((table for table in tables if catalog.evidence(table.id) != table), None)
+    swapped = next((table for table in tables if now.stored_evidence(table.id) != table), None)
     return f"A later commit replaces the sealed evidence {swapped.file}." if swapped else None
 
 
@@ -162,20 +167,27 @@ def seal_over(catalog: Catalog, digest: str) -> Seal:
     )
 
 
-def _sha256_of(catalog: Catalog) -> str:
-    """The hash of what `sha256sum` prints for the sealed files, so that it can be checked without us."""
-    lines = (f"{sha256(data)}  {path}\n" for path, data in _sealed_files(catalog))
+def _sha256_of(catalog: Catalog, erasures: Sequence[Erasure] = ()) -> str:
+    """The hash of what `sha256sum` prints for the sealed files, so that it can be checked without us.
+
+    For a file that a later erasure deleted, the erasure says what that was.
+    """
+    erased = {table: erasure.sha256 for erasure in erasures for table in erasure.tables if erasure.sha256}
+    lines = [f"{sha256(data)}  {path}\n" for path, data in _journal_files(catalog)]
+    for table in sorted(catalog.all_evidence(), key=lambda table: table.file):
+        digest = erased.get(table.id, {}).get(table.byte_hash) or sha256(
+            read_checked(catalog.history.journal.root, table)
+        )
+        lines.append(f"{digest}  {EVIDENCE}/{table.file}\n")
     return sha256("".join(lines).encode())
 
 
-def _sealed_files(catalog: Catalog) -> Iterator[tuple[str, bytes | memoryview | mmap.mmap]]:
+def _journal_files(catalog: Catalog) -> Iterator[tuple[str, bytes | memoryview | mmap.mmap]]:
     root = catalog.history.journal.root
     with files.storage_errors("read", root / FORMAT_FILE):
         yield FORMAT_FILE, (root / FORMAT_FILE).read_bytes()
     for entry in catalog.entries():
         yield f"{JOURNAL}/{entry.path.name}", entry.data
-    for table in sorted(catalog.all_evidence(), key=lambda table: table.file):
-        yield f"{EVIDENCE}/{table.file}", read_checked(root, table)
 
 
 def private_key(path: Path) -> Ed25519PrivateKey:

@@ -138,6 +138,11 @@ class S3Objects:
                 io.BytesIO(data) if isinstance(data, bytes) else data, **self._at(name)
             )
 
+    def delete(self, name: str) -> None:
+        """Delete an object, if it is there."""
+        with self._errors("delete from"):
+            self._client.delete_object(**self._at(name))
+
     def create(self, name: str, data: bytes) -> bool:
         """Write an object, or return False if the name is taken, as a hard link does in a folder."""
         with self._errors("write to", _TAKEN):
@@ -247,6 +252,16 @@ class Bucket:
         """Upload a table's file."""
         self._objects.upload(f"{EVIDENCE}/{table.file}", data)
         self._note(table, self._objects.tag(f"{EVIDENCE}/{table.file}"))
+
+    def evidence_files(self) -> list[str]:
+        """The names of the objects in its evidence folder."""
+        return list(self._listed)
+
+    def delete(self, file: str) -> None:
+        """Delete an erased table's file."""
+        self._objects.delete(f"{EVIDENCE}/{file}")
+        self._listed.pop(file, None)
+        files.discard(self._root / _TAGS / file)
 
     def append(self, place: int, entry: bytes) -> bool:
         """Write a journal entry. False if another writer took the place first."""

@@ -3,13 +3,13 @@
 Each entry names the hash of the one before it, so the entries found anywhere form a tree. One path through it
 keeps its places, and each other path is pulled into that one, in memory. Only then does the folder change."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from evalledger.errors import DamageError, notices
 from evalledger.exchange.sync.conflicts import Resolver
-from evalledger.exchange.sync.transfer import Data, Folder, Transfer
+from evalledger.exchange.sync.transfer import Data, Folder, Transfer, carrying_erasures
 from evalledger.store import Catalog, Store, files
 from evalledger.store.files import claimed_hash, claimed_hashes, intact_versions
 from evalledger.store.history import EventLog
@@ -46,6 +46,10 @@ Chain = list[bytes]
 
 _WAIT = "If a file-sync tool is still at work, let it finish and repeat the command."
 _STASHED_UNTRACKED = "refs/stash^3"
+
+
+class _OvertakenError(Exception):
+    """Another process wrote to the journal first, so the merge starts again."""
 
 
 class _ChainJournal(Journal):
@@ -202,8 +206,13 @@ class _EntryTree:
             yield chain
 
 
-def merge_folder(store: Store, resolver: Resolver, rewritten: list[str]) -> list[Transfer]:
-    """Merge the chains in a ledger's folder, and add to `rewritten` the name of each file that is written."""
+def merge_folder(
+    store: Store, resolver: Resolver, rewritten: list[str], erased: list[str], *, consent: bool
+) -> list[Transfer]:
+    """Merge the chains in a ledger's folder.
+
+    The name of each file that is written is added to `rewritten`, and of each that an erasure deletes to `erased`.
+    """
     root = store.path
     while True:
         tree = _EntryTree(store.journal)
@@ -211,11 +220,17 @@ def merge_folder(store: Store, resolver: Resolver, rewritten: list[str]) -> list
         sound: set[str] = set()
         target = _Branch(root, chains[0], sound)
         # Pulled into itself, a lone chain gets back from git any evidence that a cherry-pick left out.
-        transfers = [_pull(_Branch(root, chain, sound), target, resolver) for chain in chains[1:] or chains]
-        with files.storage_errors("write to", root):
-            if _write(tree, target.journal.chain, rewritten):
+        sources = [_Branch(root, chain, sound) for chain in chains[1:] or chains]
+        with (
+            suppress(_OvertakenError),
+            carrying_erasures(target, sources, erased, consent=consent) as withheld,
+        ):
+            transfers = [_pull(source, target, resolver, withheld) for source in sources]
+            with files.storage_errors("write to", root):
+                if not _write(tree, target.journal.chain, rewritten):
+                    raise _OvertakenError
                 add_git_files(root)
-                break
+            break
     repository = repository_around(root)
     # While git can still abort, no derived file may cover the merged entries, or it would show them as lost.
     if rewritten and not (repository and repository.is_in_conflict()):
@@ -223,8 +238,8 @@ def merge_folder(store: Store, resolver: Resolver, rewritten: list[str]) -> list
     return transfers
 
 
-def _pull(source: _Branch, target: _Branch, resolver: Resolver) -> Transfer:
-    transfer = Transfer(source, target, resolver)
+def _pull(source: _Branch, target: _Branch, resolver: Resolver, withheld: Collection[str]) -> Transfer:
+    transfer = Transfer(source, target, resolver, withheld)
     transfer.run()
     return transfer
 

@@ -13,7 +13,7 @@ import xxhash
 from evalledger.errors import DamageError, InputError, listing, notices
 from evalledger.exchange.sync.conflicts import Resolver
 from evalledger.exchange.sync.merge import merge_folder
-from evalledger.exchange.sync.transfer import Folder, Replica, Transfer, remote_folder
+from evalledger.exchange.sync.transfer import Folder, Replica, Transfer, carrying_erasures, remote_folder
 from evalledger.store import Store, files
 from evalledger_schemas.options import SyncOptions
 from evalledger_schemas.results import Direction, Synced
@@ -31,11 +31,15 @@ def sync(store: Store, direction: str, remote: str | PathLike[str] | None, optio
         raise InputError("The direction comes first, and is 'push', 'pull' or 'merge'.")
     resolver = Resolver(pulling=direction != "push", prefer=options.prefer)
     rewritten: list[str] = []
+    erased: list[str] = []
     remote_store = None
     if direction == "merge":
         if remote is not None or options.endpoint:
             raise InputError("`sync merge` works on this ledger's own folder. For another, use `sync pull`.")
-        address, transfers = str(store.path), merge_folder(store, resolver, rewritten)
+        address, transfers = (
+            str(store.path),
+            merge_folder(store, resolver, rewritten, erased, consent=options.yes),
+        )
     elif remote is None:
         raise InputError(f"`sync {direction}` needs a remote: a folder or s3://BUCKET/PREFIX.")
     else:
@@ -44,10 +48,10 @@ def sync(store: Store, direction: str, remote: str | PathLike[str] | None, optio
         with ExitStack() as scratch:
             local = Folder(store.path)
             other = _remote(store, _address(remote), options.endpoint, not resolver.pulling, scratch)
-            transfer = (
-                Transfer(other, local, resolver) if resolver.pulling else Transfer(local, other, resolver)
-            )
-            transfer.run()
+            source, target = (other, local) if resolver.pulling else (local, other)
+            with carrying_erasures(target, [source], erased, consent=options.yes) as withheld:
+                transfer = Transfer(source, target, resolver, withheld)
+                transfer.run()
         address, transfers = other.address, [transfer]
         remote_store = Store(Path(address)) if isinstance(other, Folder) else None
     if damaged := transfers[-1].tables.damaged:
@@ -68,6 +72,7 @@ def sync(store: Store, direction: str, remote: str | PathLike[str] | None, optio
         damaged=tuple(damaged),
         conflicts=tuple(resolver.settled.values()),
         rewritten=tuple(rewritten),
+        erased=tuple(erased),
     )
 
 

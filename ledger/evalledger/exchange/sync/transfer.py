@@ -4,7 +4,7 @@ Nothing is accepted until its bytes and its cells are checked, and after each co
 """
 
 import mmap
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from itertools import takewhile
@@ -42,7 +42,7 @@ from evalledger.store.journal import (
 from evalledger.store.store import flush_entry, next_commit
 from evalledger.trust.verify import check_events
 from evalledger_schemas.base import Record
-from evalledger_schemas.journal import Commit, Event, EvidenceStored, RecordAdded
+from evalledger_schemas.journal import Commit, Erasure, Event, EvidenceStored, RecordAdded
 
 Data = bytes | mmap.mmap
 
@@ -67,6 +67,9 @@ class Replica(Protocol):
 
     def put(self, table: EvidenceStored, data: Data) -> None:
         """Write a table's file. Its name holds its hash, so this can only replace a damaged or an equal one."""
+
+    def evidence_files(self) -> Collection[str]:
+        """The names of its evidence files, whether or not a commit names them."""
 
     def append(self, place: int, entry: bytes) -> bool:
         """Write a journal entry. False if another writer took the place first."""
@@ -106,6 +109,10 @@ class Folder:
             files.finish(root, path)
             put_back(root, path, table.file)
 
+    def evidence_files(self) -> list[str]:
+        """The names of the files in its evidence folder."""
+        return [path.name for path in (self._store.path / EVIDENCE).glob("*")]
+
     def append(self, place: int, entry: bytes) -> bool:
         """Write a journal entry. False if another writer took the place first."""
         with files.storage_errors("write to", self._store.path):
@@ -143,7 +150,8 @@ def remote_folder(given: str, local: Path, *, create: bool) -> Folder:
 class EvidenceCopier:
     """Copies evidence files from the source to the target, checking each, and repairs damaged ones."""
 
-    def __init__(self, source: Replica, given: Catalog, target: Replica) -> None:
+    def __init__(self, source: Replica, given: Catalog, target: Replica, withheld: Collection[str]) -> None:
+        self._withheld = withheld
         self._source, self._given, self._target = source, given, target
         self._sound: set[str] = set()
         self.copied: set[str] = set()
@@ -154,6 +162,11 @@ class EvidenceCopier:
         if table.file not in self._sound and self._target.has(table):
             self._sound.add(table.file)
         return table.file in self._sound
+
+    def forget_uncommitted(self, held: Catalog) -> None:
+        """Take account of another writer's erasure, which may also have deleted a file that no commit named yet."""
+        self._sound &= {table.file for table in held.all_evidence()}
+        self._withheld = {*self._withheld, *held.erased_tables()}
 
     def _copy(self, table: EvidenceStored, into: EvidenceStored) -> None:
         from evalledger.tables.canonical import check_evidence
@@ -176,7 +189,9 @@ class EvidenceCopier:
         """The file in which the target has this table, copied there unless it had one."""
         if known := held.stored_evidence(digest):
             return known
-        table = self._given.evidence(digest)
+        table = self._given.stored_evidence(digest) or self._given.evidence(digest)
+        if digest in self._withheld:
+            return table
         if not self._has(table):
             self._copy(table, table)
         self.copied.add(digest)
@@ -188,7 +203,9 @@ class EvidenceCopier:
         Returns the good copies that have other bytes, and so count only once a commit names them.
         """
         replacements = []
-        for table in (table for table in held.all_evidence() if not self._has(table)):
+        for table in (
+            table for table in held.all_evidence() if table.id not in self._withheld and not self._has(table)
+        ):
             good = self._given.stored_evidence(table.id)
             into = good if good and good.byte_hash != table.byte_hash else table
             try:
@@ -215,11 +232,14 @@ class _Resolution:
 class Transfer:
     """One push or pull, with its counts of what was copied."""
 
-    def __init__(self, source: Replica, target: Replica, resolver: Resolver) -> None:
+    def __init__(
+        self, source: Replica, target: Replica, resolver: Resolver, withheld: Collection[str]
+    ) -> None:
+        """`withheld` are the digests of the tables that an erasure keeps from being copied."""
         self._source, self._target, self._resolver = source, target, resolver
         self._given = LedgerContents(source.catalog())
         self._held = LedgerContents(target.catalog())
-        self.tables = EvidenceCopier(source, self._given.catalog, target)
+        self.tables = EvidenceCopier(source, self._given.catalog, target, withheld)
         self.commits = 0
         self.records: set[str] = set()
 
@@ -232,6 +252,7 @@ class Transfer:
             # Another writer got in, and may have bound a name or copied the same commits.
             self._held.catalog = self._target.catalog()
             self._held.catch_up()
+            self.tables.forget_uncommitted(self._held.catalog)
             outcomes = self._outcomes()
         if self.commits or self.tables.repaired:
             self._target.finish()
@@ -282,11 +303,24 @@ class Transfer:
 
         The event stays even if the target has the table, since it dates the evidence against the plans.
         """
+        if isinstance(event, Erasure):
+            return self._with_held_files(event)
         return (
             self.tables.delivered(event.id, self._held.catalog)
             if isinstance(event, EvidenceStored)
             else event
         )
+
+    def _with_held_files(self, erasure: Erasure) -> Erasure:
+        """The target's seals are of its own files, which may hold the same rows in other bytes."""
+        hashes = dict(erasure.sha256)
+        for table in filter(None, map(self._held.catalog.stored_evidence, erasure.tables)):
+            if table.byte_hash not in hashes and self._target.has(table):
+                from evalledger.trust.seals import sha256
+
+                with self._target.reading(table) as data:
+                    hashes[table.byte_hash] = sha256(data or b"")
+        return erasure.model_copy(update={"sha256": hashes})
 
     def _conclude(self, outcomes: dict[Slot, _Resolution], replacements: list[EvidenceStored]) -> bool:
         held = self._held.writes
@@ -312,6 +346,25 @@ class Transfer:
         held.catalog.history.read_on(commit.place)
         held.catch_up()
         return True
+
+
+@contextmanager
+def carrying_erasures(
+    target: Replica, sources: Sequence[Replica], deleted: list[str], *, consent: bool
+) -> Iterator[Collection[str]]:
+    """Around the transfers to a target: ask for consent first, and erase afterwards.
+
+    It gives the digests of the tables to withhold, and adds to `deleted` the name of each file that goes.
+    """
+    if not any(replica.catalog().erased_tables() for replica in (target, *sources)):
+        yield ()
+        return
+    from evalledger.exchange.sync.erasures import CarriedErasures
+
+    erasures = CarriedErasures(target, sources)
+    erasures.require_consent(given=consent)
+    yield erasures.withheld
+    deleted += erasures.finish()
 
 
 def _corrections(identity: Hashable, events: list[Event], outcomes: dict[Slot, _Resolution]) -> list[Setting]:

@@ -222,7 +222,11 @@ def _bridge(runs: Runs, outputs_id: str, evaluated_id: str) -> str:
         return given
     # With neither known, any run with the same keys would pass for a bridge.
     known = outputs.checkpoint or outputs.dataset
-    bridges = [run for run in runs.catalog.current(Run) if known and fits(run.id)]
+    bridges = [
+        run
+        for run in runs.catalog.current(Run)
+        if known and not runs.catalog.retracted_in(run.id) and fits(run.id)
+    ]
     if len({run.record.table_digests() for run in bridges}) != 1:
         evaluator = name_of(runs.catalog, runs.run(evaluated_id).evaluator)
         raise InputError(f"no one run has the outputs of {outputs.name!r} under the evaluator {evaluator!r}")
