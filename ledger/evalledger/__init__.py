@@ -2,6 +2,7 @@
 
 from evalledger.errors import (
     DamageError,
+    ErasedError,
     InputError,
     LedgerError,
     MissingPolicyError,
@@ -14,6 +15,7 @@ from evalledger_schemas import REDUCER_LOADERS, VIEWS
 
 __all__ = [
     "DamageError",
+    "ErasedError",
     "InputError",
     "Ledger",
     "LedgerError",

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from evalledger_schemas.agreements import Agreement
     from evalledger_schemas.audits import Audit, Retracted, Sealed, Verdict
     from evalledger_schemas.comparisons import Ranking, Released
+    from evalledger_schemas.corrections import Erased
     from evalledger_schemas.distances import Distances
     from evalledger_schemas.explanations import Explanation, Report, UnitSummaries
     from evalledger_schemas.importing import Candidates, Imported
@@ -100,6 +101,15 @@ class Ledger:
         options = _checked(RetractOptions, given)
         with _writing():
             return retract(self._store, _text(record), options.reason)
+
+    def erase(self, **given: Any) -> Erased:
+        """Show the rows that `where` selects in every run and roster. With `yes`, remove them for good."""
+        from evalledger.trust.erasure.erase import erase
+        from evalledger_schemas.options import EraseOptions
+
+        options = _checked(EraseOptions, given)
+        _refuse_bundles(self._location)
+        return erase(self._store, options)
 
     def record(self, source: object = None, **given: Any) -> Recorded:
         """Record files, a data frame, an Arrow table or a list of dicts as a run."""

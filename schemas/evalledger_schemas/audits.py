@@ -33,6 +33,7 @@ WAIVABLE: dict[str, Severity] = {
 
 UNWAIVABLE = (
     "damaged",
+    "erased",
     "not-reproduced",
     "broken-seal",
     "mismatch",

@@ -307,6 +307,12 @@ def _features(value: Any) -> Any:
     return value
 
 
+def _replacements(value: Any) -> tuple[str, ...]:
+    if isinstance(value, Mapping):
+        return tuple(f"{old}={_filled(new)}" for old, new in _dict(value).items())
+    return _members(value, str, "a dict, or texts such as 'judge@1=judge@2'")
+
+
 def _pool(value: Any) -> tuple[str, ...] | bool:
     return value if isinstance(value, bool) else _names(value)
 
@@ -377,6 +383,12 @@ class RecordOptions(Options):
         "A run for each value, or combination; A is its checkpoint.", (), metavar="A,B"
     )
     encoding: Text | None = option("The encoding of text that is not UTF-8.", metavar="NAME")
+    from_run: Text | None = option(
+        "Correct a run: take its rows, and its options where none is given.",
+        flags="--from",
+        metavar="RUN",
+        complete="run",
+    )
     pool: Annotated[tuple[str, ...] | bool, BeforeValidator(_pool)] = option(
         "The arguments are recorded runs, to be made into one.", False
     )
@@ -454,6 +466,26 @@ class RetractOptions(Options):
     """The options of `retract`."""
 
     reason: str = option("Why. It is shown wherever the record is.", ..., metavar="TEXT")
+
+
+class EraseOptions(Options):
+    """The options of `erase`."""
+
+    where: Texts = option("The rows to erase, in every run and roster.", ..., metavar="EXPR", repeat=True)
+    reason: Text = option("Why. It is kept for good, without the key.", ..., metavar="TEXT")
+    yes: bool = option("Delete for good. Without it, only show what would go.", False)
+
+
+class RefreshOptions(Options):
+    """The options of `refresh`."""
+
+    replace: Annotated[tuple[str, ...], BeforeValidator(_replacements)] = option(
+        "Swap an evaluator, dataset, rule or filter, or a run, for another.",
+        (),
+        metavar="OLD=NEW",
+        repeat=True,
+    )
+    dry_run: bool = option("Show old beside new, and write nothing.", False)
 
 
 # Query
@@ -922,3 +954,4 @@ class SyncOptions(Options):
     endpoint: str | None = option(
         "An S3-compatible server. Default: $AWS_ENDPOINT_URL, else AWS.", metavar="URL"
     )
+    yes: bool = option("Let an erasure delete the receiving ledger's rows for good.", False)

@@ -37,6 +37,8 @@ class Listed(Reference):
     current: bool
     """False if another record has taken its name."""
     retracted: bool
+    erased: bool = False
+    """Whether rows were erased from it, or from a run that it rests on."""
     summary: str
 
 
@@ -63,6 +65,8 @@ class Shown(Model):
     current: bool
     retraction: str | None
     """The reason that it was withdrawn for."""
+    erasure: str | None = None
+    """The reason that rows were erased from it, or from a run that it rests on. A number cannot be recomputed then."""
     waivers: dict[str, str]
     """The reason that each code is waived for."""
     commit: Commit
@@ -196,3 +200,5 @@ class Synced(Model):
     conflicts: tuple[SyncConflict, ...]
     rewritten: tuple[str, ...] = ()
     """The files of the journal that a merge wrote."""
+    erased: tuple[str, ...] = ()
+    """The evidence files that an erasure deleted there."""

@@ -48,6 +48,11 @@ def not_reproduced(ledger):
     rewrite(ledger, repr(value), repr(value + 1e-9))
 
 
+def erased(ledger):
+    second(ledger, [row | {"take": "spoilt" if row["frame"] == 4 else "good"} for row in scores(0.7)])
+    ledger.erase(where="take = 'spoilt'", reason="A bystander is in the frame", yes=True)
+
+
 def retracted(ledger):
     second(ledger)
     ledger.retract("gen@2", reason="Wrong weights")
@@ -146,7 +151,7 @@ def outdated_interval(ledger):
 
 
 PLANTED = [
-    damaged, not_reproduced, retracted, leakage, plan_deviation, superseded, unpinned, changed_file,
+    damaged, erased, not_reproduced, retracted, leakage, plan_deviation, superseded, unpinned, changed_file,
     unverified_claim, shared_representation, not_held_out, reused_final_set, low_coverage, unexplained_missing,
     few_clusters, outdated_interval, mixed_evaluators, unequal_populations, unequal_budget, fragile_ranking,
 ]  # fmt: skip

@@ -62,6 +62,7 @@ def record(sources: tuple[str, ...], **options: Any) -> None:
       evl record eval_results.json --rows eval --levels task_id --number sample --label plus_status
       evl record --features clips.npy --name v2 --evaluator i3d@1
       evl record --pool 'v2-seed*' --as-level seed --name v2
+      evl record --from v2 --checkpoint gen@3 --select "SELECT * EXCLUDE (email) FROM source"
     """
     if "metrics" in options:  # each flag may name several, while a name in a Python list may hold a comma
         options["metrics"] = ",".join(options["metrics"])
@@ -127,4 +128,21 @@ def retract(record: str, **options: Any) -> None:
     emit(open_ledger().retract(record, **options))
 
 
-COMMANDS = [init, add, record, import_results, amend, retract]
+@click.command()
+@flags_of("EraseOptions")
+@standard_flags
+def erase(**options: Any) -> None:
+    """Remove a person's rows, features and roster entries for good.
+
+    Without --yes it only shows what would go. Each run gets a successor without the rows, and its old evidence is
+    deleted. Its numbers keep their values, and fail an audit until `evl refresh`. After an interruption, run it again.
+
+    \b
+    Examples:
+      evl erase --where "subject = 's07'" --reason "Consent withdrawn"
+      evl erase --where "subject = 's07' OR impostor = 's07'" --reason "Consent withdrawn" --yes
+    """
+    emit(open_ledger().erase(**options))
+
+
+COMMANDS = [init, add, record, import_results, amend, retract, erase]

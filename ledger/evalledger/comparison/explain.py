@@ -13,7 +13,7 @@ from evalledger.statistics.reconstruct import Reconstructor
 from evalledger.statistics.registry import statistic_of
 from evalledger.store import Catalog, Store, Stored
 from evalledger.views.wording import counted, unit_noun
-from evalledger_schemas.base import Record, fold_header
+from evalledger_schemas.base import Record, fold_header, short_id
 from evalledger_schemas.explanations import Ancestor, Explanation, Reconstruction, UnitSummaries
 from evalledger_schemas.records import Dataset, Filter, NumberRecord, Pinnable, Run
 from evalledger_schemas.rules import Rule
@@ -58,6 +58,8 @@ def _facts(catalog: Catalog, record_id: str, record: Record) -> Iterator[str]:
         if record.features:
             yield f"features {record.features[:12]}"
         yield from _assignments(record.settings)
+        if record.corrects:
+            yield f"corrects {short_id(record.corrects)}"
         if unknown := [
             field for field in ("checkpoint", "dataset", "evaluator") if not getattr(record, field)
         ]:

@@ -73,7 +73,11 @@ def _check_contents(
         return
     records, tables = catalog.every(Record), catalog.all_evidence()
     findings += [*_check_index(catalog), *_check_snapshot(catalog), *_unlisted(catalog, evidence_files)]
-    unsound: set[str] = set()
+    findings += _check_erasures(catalog, records, evidence_files)
+    erased = [stored for stored in records if isinstance(stored.record, Run) and catalog.erasure(stored.id)]
+    unsound = {dependent.id for run in erased for dependent in catalog.dependents(run.id)}
+    if catalog.erased_tables():
+        checked["erased tables"] = len(catalog.erased_tables())
     for table in tables:
         if problems := _check_table(store, table):
             resting = _resting_on(catalog, records, table.id)
@@ -88,6 +92,35 @@ def _check_contents(
         from evalledger.statistics.reconstruct import unreproduced
 
         findings += unreproduced(store, numbers)
+
+
+def _check_erasures(
+    catalog: Catalog, records: Sequence[Stored[Record]], paths: Sequence[Path]
+) -> Iterator[Finding]:
+    """An erased table's file is rightly absent. It is a fault if it is there, or if a record still needs it."""
+    erased = catalog.erased_tables()
+    hashes = {
+        event.byte_hash for _, event in catalog.history.events("tables", EvidenceStored) if event.id in erased
+    }
+    for path in (path for path in paths if path.name.partition("-")[0] in hashes and path.exists()):
+        message = "It holds rows that were erased. Repeat the `evl erase` or `evl sync` that was interrupted."
+        yield Finding(code="unerased", severity="error", where=f"{EVIDENCE}/{path.name}", message=message)
+    for stored in records:
+        if erased.keys() & stored.digests and not catalog.erasure(stored.id):
+            message = "Its table was erased, and it has no successor yet. Repeat the `evl sync` that was interrupted."
+            yield Finding(
+                code="unerased",
+                severity="error",
+                where=f"{stored.record.kind}:{stored.label}",
+                message=message,
+            )
+    numbers = [stored for stored in records if isinstance(stored.record, NumberRecord)] if erased else []
+    if resting := [
+        number.label for number in numbers if catalog.is_current(number.id) and catalog.erased_in(number.id)
+    ]:
+        notices.info(
+            "These rest on erased rows, and were not recomputed: %s. See `evl refresh`.", listing(resting, 5)
+        )
 
 
 def verdict_of(findings: Sequence[Finding], checked: dict[str, int]) -> Verdict:

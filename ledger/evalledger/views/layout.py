@@ -16,6 +16,7 @@ _MODULES = {
         "agreements",
         "audits",
         "comparisons",
+        "corrections",
         "distances",
         "explanations",
         "importing",

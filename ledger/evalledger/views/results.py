@@ -98,6 +98,7 @@ def _list_cards(result: Listing) -> list[Card]:
 
 def _record_row(record: Listed) -> list[str]:
     name = (record.name or "-") + " (superseded)" * (not record.current) + " (retracted)" * record.retracted
+    name += " (erased)" * record.erased
     return [record.kind, name, short_id(record.id), record.summary]
 
 
@@ -127,6 +128,9 @@ def _show_cards(shown: Shown) -> Iterator[Card]:
 
 def _record_facts(shown: Shown) -> Iterator[tuple[str, str]]:
     yield from _flattened("RETRACTED", shown.retraction)
+    yield from _flattened(
+        "ERASED", shown.erasure and f"{shown.erasure} (its rows are gone, so it cannot be reconstructed)"
+    )
     yield from _flattened("waived", shown.waivers)
     for field, value in shown.record.items():
         if field in shown.parents:
@@ -207,6 +211,8 @@ def _sync_lines(synced: Synced) -> Iterator[str]:
         yield f"No commits to {synced.direction} {way} {synced.remote}."
     for file in synced.repaired:
         yield f"Repaired evidence/{file}"
+    if synced.erased:
+        yield f"Deleted {counted(len(synced.erased), 'evidence file')} that held erased rows."
 
 
 def _conflict_row(conflict: SyncConflict) -> list[str]:

@@ -134,7 +134,7 @@ class _Reproduction:
 
     def __init__(self, scope: Scope) -> None:
         self._scope, self._reconstructor = scope, Reconstructor(scope.store)
-        self._damage = list(_damaged(scope))
+        self._damage = [*_damaged(scope), *provenance.erased(scope)]
         self._unsound = {citation.number.id for fault in self._damage for citation in fault.citations}
         sound = [number for number, _ in scope.numbers if number.id not in self._unsound]
         self._rechecks: dict[str, Recheck] = self._reconstructor.recheck(sound)
@@ -150,7 +150,7 @@ class _Reproduction:
         return number.id in self._rechecks and not self._rechecks[number.id].problem
 
     def faults(self) -> Iterator[Fault]:
-        """`damaged` and `not-reproduced`."""
+        """`damaged`, `erased` and `not-reproduced`."""
         yield from self._damage
         for number, citations in self._scope.numbers:
             if number.id in self._rechecks and (problem := self._rechecks[number.id].problem):
@@ -161,7 +161,8 @@ def _damaged(scope: Scope) -> Iterator[Fault]:
     held = ((digest, stored, citations) for stored, citations in scope.records for digest in stored.digests)
     for digest, holders in grouped(held, lambda holder: holder[0]).items():
         try:
-            scope.store.read_evidence(digest)
+            if digest not in scope.catalog.erased_tables():
+                scope.store.read_evidence(digest)
         except DamageError as error:
             citations: list[Citation] = [citation for _, _, cited in holders for citation in cited]
             records = [stored for _, stored, _ in holders]

@@ -9,7 +9,7 @@ from itertools import combinations, pairwise
 
 from evalledger.engine.definition import stored_definition
 from evalledger.engine.runs import Runs
-from evalledger.errors import DamageError, listing
+from evalledger.errors import DamageError, ErasedError, listing
 from evalledger.pairing.content import filter_content, name_of, policy_content, rule_content
 from evalledger.pairing.matching import Matcher
 from evalledger.statistics.registry import statistic_of
@@ -159,7 +159,7 @@ class _Populations:
         if run_id not in self._found:
             try:
                 self._found[run_id] = self._first_like(run_id)
-            except DamageError:  # `damaged` reports it
+            except (DamageError, ErasedError):  # The audit reports either.
                 self._found[run_id] = next(iter(self._found.values()), run_id)
         return self._found[run_id]
 

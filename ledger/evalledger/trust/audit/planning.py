@@ -8,7 +8,7 @@ from typing import get_args
 from evalledger.comparison.overlap import Keys, keys_in, tally
 from evalledger.engine.definition import columns_read, stored_definition
 from evalledger.engine.runs import Runs
-from evalledger.errors import DamageError, listing
+from evalledger.errors import DamageError, ErasedError, listing
 from evalledger.pairing.content import name_of, record_content
 from evalledger.statistics.estimands import all_cite, concerns, departures, variations
 from evalledger.statistics.registry import statistic_of
@@ -38,7 +38,11 @@ class EarlierPlans:
         runs = {
             stored.id: stored.record for stored in self._scope.lineage(root) if isinstance(stored.record, Run)
         }
-        digests = {digest for run in runs.values() for digest in run.table_digests()}
+        # Rows that were corrected, or that an erasure left, were seen when they were first recorded.
+        versions = [
+            self._catalog.get(earlier, Run).record for run_id in runs for earlier in self._versions(run_id)
+        ]
+        digests = {digest for run in versions for digest in run.table_digests()}
         read = self._metrics_read(number.record)
         digests.update(*(self._repeated(run_id, read) for run_id in runs))
         commits = [commit for digest in digests for commit in self._commits_of(digest)]
@@ -50,6 +54,19 @@ class EarlierPlans:
             held[plan_id].record.name: held[plan_id] for plan_id in first.origin.plans if plan_id in held
         }
         return [plan for plan in latest.values() if not self._withdrawn_before(plan, first)]
+
+    def _versions(self, run_id: str) -> list[str]:
+        """A run, and every run whose rows it was made from."""
+        found = [run_id]
+        for later in found:
+            earlier = [self._catalog.get(later, Run).record.corrects, *self._erased_into.get(later, ())]
+            found += [run for run in earlier if run and run not in found and self._catalog.holds(run)]
+        return found
+
+    @cached_property
+    def _erased_into(self) -> dict[str | None, list[str]]:
+        erasures = grouped(self._catalog.erasures(), lambda event: event.successor)
+        return {successor: [event.id for event in events] for successor, events in erasures.items()}
 
     def _metrics_read(self, number: NumberRecord) -> frozenset[str] | None:
         """The columns that a number reads, or None if it may read any. Scores in others reveal nothing of it."""
@@ -260,7 +277,7 @@ def repeats(store: Store, run: Run, earlier: Run, metrics: Collection[str]) -> b
             for metric in metrics
             if metric in run.metrics and metric in earlier.metrics
         )
-    except DamageError:  # `damaged` and `verify` report it
+    except (DamageError, ErasedError):  # The audit reports either.
         return False
 
 

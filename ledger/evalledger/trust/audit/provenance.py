@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from evalledger.errors import InputError, listing, notices
+from evalledger.recording.correcting import corrections_of
 from evalledger.recording.pinning import path_digest
 from evalledger.store import Stored
 from evalledger.trust.audit.scope import Citation, Fault, Scope, grouped, named
 from evalledger.trust.descriptions import Description
 from evalledger_schemas.audits import Finding
-from evalledger_schemas.base import Record
+from evalledger_schemas.base import Record, short_id
 from evalledger_schemas.records import (
     Checkpoint,
     Claim,
@@ -29,17 +30,37 @@ def retracted(scope: Scope) -> Iterator[Fault]:
     """`retracted`: a number rests on a retracted record."""
     for stored, citations in scope.records:
         if reason := scope.catalog.retraction(stored.id):
-            message = f"The {named(stored)} was retracted: {reason.rstrip('.')}. Replace or retract what rests on it."
+            message = (
+                f"The {named(stored)} was retracted: {reason.rstrip('.')}. "
+                "Retract what rests on it, or replace it and run `evl refresh`."
+            )
             yield Fault("retracted", [stored], message, citations)
 
 
+def erased(scope: Scope) -> Iterator[Fault]:
+    """`erased`: a number rests on a run from which rows were erased."""
+    for run, citations in scope.of_kind(Run):
+        if erasure := scope.catalog.erasure(run.id):
+            message = (
+                f"Rows were erased from the {named(run)} or what it cites ({erasure.reason}), so its numbers can no "
+                "longer be reconstructed. `evl refresh` makes them again from the rows that are left."
+            )
+            yield Fault("erased", [run], message, citations)
+
+
 def superseded(scope: Scope) -> Iterator[Fault]:
-    """`superseded`: a number rests on a record whose name now stands for another."""
+    """`superseded`: a number rests on a record whose name now stands for another, or on a run that was corrected."""
+    corrections = corrections_of(scope.catalog)
     for stored, citations in scope.records:
-        if not scope.catalog.is_current(stored.id) and not scope.catalog.retraction(stored.id):
+        if scope.catalog.retraction(stored.id) or scope.catalog.erasure(stored.id):
+            continue
+        if later := [run for run in corrections.get(stored.id, ()) if not scope.catalog.retracted_in(run)]:
+            message = f"The {named(stored)} was corrected by {short_id(later[-1])}. Run `evl refresh`."
+            yield Fault("superseded", [stored], message, citations)
+        elif not scope.catalog.is_current(stored.id):
             message = (
                 f"The name of the {named(stored)} now stands for other content, and this is the earlier one "
-                f"({stored.short_id}). Compute from the current one, with --supersede."
+                f"({stored.short_id}). `evl refresh` computes from the current one."
             )
             yield Fault("superseded", [stored], message, citations)
 
