@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from evalledger.engine.direction import ADVICE
-from evalledger.errors import InputError
+from evalledger.errors import InputError, listing
 from evalledger.pairing.contrast import CoverageChange
 from evalledger.pairing.power import clusters_to_reach, more_data
 from evalledger.views.wording import counted, percent, plural, slice_text
@@ -20,10 +20,11 @@ from evalledger_schemas.comparisons import (
     Paired,
     TippingPoint,
 )
-from evalledger_schemas.numbers import Choice
+from evalledger_schemas.numbers import CONSTANT, Choice
 from evalledger_schemas.options import CompareOptions, FailOn
 
 _ROUNDING = 1e-12
+_BASES = {"unpaired": "in an unpaired test", "one-sample": "than the constant"}
 
 
 def outcome_of(paired: Paired | None, comparison: Comparison) -> Outcome:
@@ -59,12 +60,14 @@ def _sentences(comparison: Comparison) -> Iterator[str]:
         yield "Nothing changed." if comparison.same_runs else "These are different runs with the same scores."
         return
     yield from _finding(comparison)
+    if published := _published(comparison):
+        yield f"{published[0].upper()}{published[1:]}."
     if paired and paired.difference * comparison.difference < 0:
         yield "The reported numbers point the other way."
     elif any(change.field == "evaluator" for change in comparison.changes) and not paired:
         yield "The evaluator changed, so the difference is no evidence about the model."
     before, after = comparison.a.covered, comparison.b.covered
-    if (comparison.items or paired) and f"{before:.1%}" != f"{after:.1%}":
+    if (comparison.items or (paired and paired.is_paired)) and f"{before:.1%}" != f"{after:.1%}":
         yield f"Coverage {'fell' if after < before else 'rose'} from {before:.1%} to {after:.1%}."
     if comparison.reversals:
         conditions = (
@@ -78,16 +81,39 @@ def _sentences(comparison: Comparison) -> Iterator[str]:
         yield from _power(comparison, paired)
 
 
+def _published(comparison: Comparison) -> str | None:
+    names = list(dict.fromkeys([*comparison.a.published, *comparison.b.published]))
+    if not names:
+        return None
+    unknown = ", so nothing shows that the items and the evaluator were the same" * bool(
+        comparison.paired and comparison.paired.test == "unpaired"
+    )
+    return f"there is no evidence here for {listing(names, 3)}{unknown}"
+
+
 def _finding(comparison: Comparison) -> Iterator[str]:
     a, b, outcome = _label(comparison, "a"), _label(comparison, "b"), comparison.outcome
     if outcome == "incomparable":
-        yield f"The two cannot be compared like for like: {why_incomparable(comparison)}."
+        constant = comparison.a.uncertainty.note == CONSTANT
+        what = "There is no test" if constant else "The two cannot be compared like for like"
+        yield f"{what}: {why_incomparable(comparison)}."
+        return
+    test = comparison.paired.test if comparison.paired else None
+    if test == "one-sample":
+        way = (
+            "cannot be told apart from"
+            if outcome == "tied"
+            else f"is {'above' if comparison.difference > 0 else 'below'}"
+        )
+        yield f"{b} {way} {a}."
         return
     changed = {change.field for change in comparison.changes}
     loose = " and ".join(name for name in CONDITIONS if name in changed and name not in comparison.held)
     finding = f"{b} cannot be told apart from {a}" if outcome == "tied" else f"{b} is {outcome} than {a}"
     if comparison.remeasured:
         yield f"This is a re-measurement of the same outputs, and no evidence about the model: {finding}."
+    elif test == "unpaired":
+        yield f"By an unpaired test, {finding}."
     elif comparison.confounded:
         yield f"Under one evaluator, {finding}, but the {loose} changed too, so this is no test of the checkpoint."
     else:
@@ -255,7 +281,8 @@ class Gatekeeper:
             self._remarks.append(_labelled(label, _unseen(test, possible)))
         elif outcome == "worse" and loss > margin:
             beyond = f", past the margin of {margin:g}" if margin else ""
-            text = f"worse like for like by {loss:.4g} (p = {test.deciding_p:.2g}){beyond}"
+            basis = _BASES.get(test.test or "t", "like for like")
+            text = f"worse {basis} by {loss:.4g} (p = {test.deciding_p:.2g}){beyond}"
             self._failures.append(_labelled(label, text))
         elif outcome in ("higher", "lower") and loss > margin:
             clusters = plural(test.cluster_level)
@@ -298,12 +325,15 @@ def _doubt(test: Paired, possible: float, more: int | None) -> str:
         cause = test.uncertainty.note or f"too few {plural(test.cluster_level)} to bound it"
         return f"no loss can be ruled out: {cause}"
     text = f"a loss of up to {possible:.4g} cannot be ruled out"
+    if not test.uncertainty.clusters:
+        return f"{text} by the standard errors alone"
     if more is None:
         return f"{text}, and no number of {plural(test.cluster_level)} would if the loss stayed at the margin"
     return f"{text}; about {more_data(test, more, extra=True)} would settle it"
 
 
 def _not_tested(comparison: Comparison, higher_is_better: bool) -> Iterator[str]:
+    yield from filter(None, [_published(comparison)])
     if comparison.remeasured:
         yield "B's outputs are A's, so this tests the scoring and not the model"
     elif comparison.paired and (rescored := comparison.paired.rescored):

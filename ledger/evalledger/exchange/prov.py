@@ -7,6 +7,7 @@ from typing import Any
 from evalledger.exchange.delivery import chosen_format, deliver, json_text, require_replaceable
 from evalledger.exchange.screening import public, public_description
 from evalledger.store import Catalog, Store, Stored
+from evalledger.views.wording import covered
 from evalledger_schemas.base import Record
 from evalledger_schemas.options import ProvOptions
 from evalledger_schemas.results import Exported
@@ -76,7 +77,9 @@ def _attributes(catalog: Catalog, stored: Stored[Record]) -> dict[str, str | flo
         "term:digest": stored.digest,
         "term:retracted": catalog.retraction(stored.id),
     }
-    if result:
+    if result and result.published:
+        attributes |= {"prov:value": result.value, "term:evidence": covered(result)}
+    elif result:
         attributes |= {"prov:value": result.value, "term:unit": result.unit, "term:coverage": result.covered}
     return {name: public(value) for name, value in attributes.items() if value is not None}
 

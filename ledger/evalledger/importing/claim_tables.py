@@ -38,6 +38,7 @@ from evalledger_schemas.rules import Rule
 Interpretation = tuple[Calculator, Headline]
 
 _STATISTIC = re.compile(r"(.+)_(mean|avg|median|std|sd)")
+_STANDARD_ERROR = re.compile(r"(?:(.+)[_ ])?(?:se|sem|stderr)")
 _PRINTED_TOTALS = {
     "total": (("vbench-total",), ("opens2v", "opens2v-human")),
     "quality": (("vbench-quality",),),
@@ -94,8 +95,14 @@ def _header_hint(path: Path) -> list[str]:
 def _headlines(table: SourceTable) -> dict[tuple[str, str], Headline]:
     headlines: dict[tuple[str, str], Headline] = {}
     problems = []
-    for row, label, metric, text in sorted(_entries(table), key=lambda entry: entry[0]):
-        if not (printed := read_printed(text)):
+    for row, label, metric, text, error in sorted(_entries(table), key=lambda entry: entry[0]):
+        se = None if _EMPTY.fullmatch(error) else read_printed(error)
+        if not _EMPTY.fullmatch(error) and not (se and se.value >= 0):
+            problems.append(
+                f"{table.locate(row)}: the standard error of {metric} is {quoted(error)}. "
+                "Write a number such as 0.4, or nothing."
+            )
+        elif not (printed := read_printed(text)):
             problems.append(
                 f"{table.locate(row)}: {metric} is {quoted(text)}. Write a number such as 73.1, or nothing."
             )
@@ -104,7 +111,9 @@ def _headlines(table: SourceTable) -> dict[tuple[str, str], Headline]:
         elif (label, metric) in headlines:
             problems.append(f"{table.locate(row)}: {label!r} has a second value for {metric!r}. Keep one.")
         else:
-            headlines[label, metric] = Headline(metric, float(printed.value), printed=text)
+            headlines[label, metric] = Headline(
+                metric, float(printed.value), se=float(se.value) if se else None, printed=text
+            )
         if len(problems) == MOST_PROBLEMS:
             break
     if problems:
@@ -114,8 +123,8 @@ def _headlines(table: SourceTable) -> dict[tuple[str, str], Headline]:
     return headlines
 
 
-def _entries(table: SourceTable) -> Iterator[tuple[int, str, str, str]]:
-    """Row, label, metric and text, from a column per metric or from the columns `metric` and `value`."""
+def _entries(table: SourceTable) -> Iterator[tuple[int, str, str, str, str]]:
+    """Row, label, metric, text and standard error, from a column per metric or the columns `metric` and `value`."""
     cells = {name: as_text(table.table[name]).to_pylist() for name in table.columns}
     label = next((name for name in _LABELS if name in cells), table.columns[0])
     labels = [_DECORATION.sub("", cell or "").strip() for cell in cells[label]]
@@ -127,13 +136,19 @@ def _entries(table: SourceTable) -> Iterator[tuple[int, str, str, str]]:
         ]
     value = next((name for name in _VALUES if name in cells), None) if "metric" in cells else None
     columns = [value] if value else [name for name in cells if name not in (label, dataset)]
-    for column in columns:
+    errors = {
+        match[1] or value: name
+        for name in cells
+        if (match := _STANDARD_ERROR.fullmatch(name)) and (match[1] or value) in columns
+    }
+    for column in (name for name in columns if name not in errors.values()):
         texts = [_bare(text) for text in cells[column]]
         if value or any(re.match(r"[-+−]?[.,]?\d[\d.,]*\s*(\\?%|[eE].*)?$", text) for text in texts):
             for row, text in enumerate(texts):
                 if not _EMPTY.fullmatch(text):
                     metric = cells["metric"][row] if value else column
-                    yield row, labels[row], (metric or "").strip(), text
+                    error = _bare(cells[errors[column]][row]) if column in errors else ""
+                    yield row, labels[row], (metric or "").strip(), text, error
 
 
 def _bare(text: str | None) -> str:

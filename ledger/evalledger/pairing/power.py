@@ -56,6 +56,8 @@ def _clusters(test: Paired, error_to_effect: float, power: float | None, tests: 
     from scipy.special import nctdtrit
 
     present, freedom = test.uncertainty.clusters, _freedom(test)
+    if not present:
+        return None
 
     # Long tails make that estimate as unsure as a quarter of the clusters would make a normal one.
     sureness = max(freedom / 4, min(freedom, 4))
@@ -81,7 +83,8 @@ def _tail(test: Paired) -> float:
 
 
 def _freedom(test: Paired) -> float:
-    return test.uncertainty.degrees_of_freedom or max(test.uncertainty.clusters - 1, 1)
+    how = test.uncertainty
+    return how.degrees_of_freedom or (max(how.clusters - 1, 1) if how.clusters else math.inf)
 
 
 @lru_cache(maxsize=1024)

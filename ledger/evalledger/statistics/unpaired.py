@@ -5,10 +5,17 @@ from typing import Any
 
 from evalledger.engine.uncertainty.differences import inverted_p
 from evalledger.engine.uncertainty.intervals import quantile_of_t, welch_freedom
+from evalledger.errors import listing
+from evalledger.identity import record_id
+from evalledger.pairing.content import name_of
+from evalledger.pairing.contrast import Side
 from evalledger.statistics.protocol import Recomputed
 from evalledger.statistics.registry import statistic_of
+from evalledger.store import Catalog
+from evalledger_schemas.base import split_version
 from evalledger_schemas.comparisons import Paired
-from evalledger_schemas.numbers import Number, Uncertainty
+from evalledger_schemas.numbers import CONSTANT, Number, Uncertainty, rowless_number
+from evalledger_schemas.records import Claim, NumberRecord, Run
 
 _LARGEST_Z = 8.0  # beyond it, a confidence rounds to 1
 
@@ -44,6 +51,31 @@ def unpaired_test(a: Number, b: Number) -> Paired | None:
             note="from the two standard errors alone",
         ),
     )
+
+
+def why_no_unpaired_test(catalog: Catalog, a: Side, b: Side) -> str | None:
+    """A clause that says why two numbers, of which one is published, cannot be tested. None if they can."""
+    for side in (a, b):
+        if not side.number.se:
+            return f"{side.label} {'was published with' if side.number.is_published else 'has'} no standard error"
+    if a.number.is_published and b.number.is_published and a.number.metric != b.number.metric:
+        return f"one was published for {a.number.metric}, and the other for {b.number.metric}"
+    of_a, of_b = (_datasets(catalog, side) for side in (a, b))
+    if of_a and of_b and not of_a & of_b:
+        return f"one is of the dataset {listing(sorted(of_a))}, and the other of {listing(sorted(of_b))}"
+    return None
+
+
+def _datasets(catalog: Catalog, side: Side) -> set[str]:
+    cited = (stored for parent in side.record.parent_ids() for stored in catalog.lineage(parent))
+    ids = (stored.record.dataset for stored in cited if isinstance(stored.record, Run | Claim))
+    return {split_version(name)[0] for dataset in ids if (name := name_of(catalog, dataset))}
+
+
+def constant_number(value: float, metric: str) -> Number:
+    """A constant in the shape of a number, to stand as A in a comparison."""
+    record = NumberRecord(statistic="constant", runs=(), parameters={"value": value})
+    return rowless_number(record_id(record), f"{value:.12g}", metric, value, CONSTANT)
 
 
 def constant_test(fresh: Recomputed[Any], constant: float) -> Paired | None:

@@ -13,7 +13,7 @@ from evalledger.arrays import from_numpy, from_texts
 from evalledger.engine.evaluation import Component, Evaluation
 from evalledger.engine.runs import Runs
 from evalledger.engine.units import Units, units_of
-from evalledger.errors import InputError
+from evalledger.errors import InputError, listing
 from evalledger.exchange.screening import Screen
 from evalledger.exchange.selection import are_rows, reproduced, without_reviewers
 from evalledger.expressions.quoting import literal
@@ -35,6 +35,7 @@ _MEASURES: dict[str, ColumnType] = {
     "scored": "integer",
     "missing": "integer",
 }
+_NO_EVIDENCE = "The bundle has no evidence for {}, which someone else published."
 _ONLY_EVL = "The statistic `{}` has no standalone SQL and no per-unit summaries."
 _ARE_ROWS = "Its units are single rows, so they are withheld too."
 _NOT_A_SUM = "It is not a weighted sum of its units, so they do not give it."
@@ -114,6 +115,9 @@ class NumberFiles:
                 fields |= {"sql": self._save(number, "sql", query), "recomputable_from": "units"}
         elif standalone := statistic.sql(reconstructor, number.record, self._inside):
             fields |= {"sql": self._save(number, "sql", standalone), "note": None}
+        if result.published:
+            fields["note"] = _NO_EVIDENCE.format(listing(result.published))
+            fields |= {} if number.record.runs else {"recomputable_from": None}
         return fields
 
     def _inside(self, digest: str) -> str:

@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from evalledger.statistics.derived.formula import MEAN, POPULATION_SD, SD, WHERE
 from evalledger.statistics.derived.uncertainty import Estimate, Function, JointError
 from evalledger.statistics.protocol import Inputs, Locate, Recomputed, Statistic
 from evalledger.statistics.registry import statistic_of
+from evalledger.store import Catalog, Stored
 from evalledger.views.wording import counted
 from evalledger_schemas.numbers import (
     NO_EVIDENCE,
@@ -29,6 +30,9 @@ from evalledger_schemas.numbers import (
     Uncertainty,
 )
 from evalledger_schemas.records import NumberRecord
+
+if TYPE_CHECKING:
+    from evalledger.pairing.contrast import Context, Contrast, Side
 
 Input = Recomputed[Any]
 _ROUNDING = 1e-12
@@ -218,7 +222,7 @@ def _as_part(name: str, number: Number) -> ComponentResult:
     thinnest = min([number.coverage, *(part.coverage for part in number.components)], key=lambda of: of.share)
     value = number.value or 0.0
     return ComponentResult(
-        name=name, run=label_of(number), value=value, term=value, counts=number.counts, coverage=thinnest
+        name=name, run=label_of(number), value=value, term=None, counts=number.counts, coverage=thinnest
     )
 
 
@@ -267,19 +271,20 @@ def derived_number(
         "across": across,
     }
     chosen |= {"ddof": 0} if across and not ddof else {}
-    return _computed(name, {key: value for key, value in chosen.items() if value is not None}, flat)
+    return computed_from(name, {key: value for key, value in chosen.items() if value is not None}, flat)
 
 
 def rebuilt(record: NumberRecord, inputs: Mapping[str, Input]) -> Recomputed[Derivation]:
     """A derived number over other inputs. `inputs` has one for the id of each that the record cites."""
-    return _computed(
+    return computed_from(
         record.name, record.parameters, {name: inputs[old] for name, old in record.inputs.items()}
     )
 
 
-def _computed(
+def computed_from(
     name: str | None, parameters: Mapping[str, Any], inputs: Mapping[str, Input]
 ) -> Recomputed[Derivation]:
+    """The derived number with these parameters, over inputs under the names that its record gives them."""
     records = [given.record for given in inputs.values()]
     record = NumberRecord(
         name=name,
@@ -364,6 +369,11 @@ class Derived(Statistic[Derivation]):
         known = bool(stated) if stated is not None else _followed_direction(runs, record)
         return given.by_metric.get(label, given.default if given.overrules or known is None else known)
 
+    def contrast(self, a: "Side", b: "Side", context: "Context") -> "Contrast":
+        from evalledger.statistics.derived.contrast import DerivedContrast
+
+        return DerivedContrast(a, b, context)
+
     def sql(
         self, inputs: Inputs, record: NumberRecord, locate: Locate | None = None, dialect: str = "duckdb"
     ) -> str | None:
@@ -393,16 +403,46 @@ class Derived(Statistic[Derivation]):
         return f"{title}\nWITH inputs AS (SELECT\n{columns}\n)\nSELECT {value} AS value\nFROM inputs;"
 
 
+def signs_of_inputs(catalog: Catalog, record: NumberRecord) -> dict[str, float]:
+    """For the id of each input, 1 or -1 if the recorded value rises or falls with it, and else 0."""
+    ids = list(dict.fromkeys(record.inputs.values()))
+    centre = np.array([catalog.result(cited).value for cited in ids], np.float64)
+    points = np.vstack([centre, centre + np.diag(np.where(centre, np.abs(centre), 1) * 1e-6)])
+    columns = dict(zip(ids, points.T, strict=True))
+    formula = Formula(str(record.parameters.get("expression")), record.inputs)
+    values = formula({name: columns[cited] for name, cited in record.inputs.items()})
+    return dict(zip(ids, np.nan_to_num(np.sign(values[1:] - values[0])).tolist(), strict=True))
+
+
+def innermost(catalog: Catalog, number: Stored[NumberRecord]) -> list[Stored[NumberRecord]]:
+    """The numbers under a derived one that are not derived themselves, each once. Any other stands for itself."""
+    if number.record.statistic != Derived.name:
+        return [number]
+    inputs = (catalog.get(cited, NumberRecord) for cited in dict.fromkeys(number.record.inputs.values()))
+    return list({found.id: found for given in inputs for found in innermost(catalog, given)}.values())
+
+
+def compared_within(catalog: Catalog, number: Stored[NumberRecord]) -> Iterator[list[Stored[NumberRecord]]]:
+    """Each set of numbers that a derived one holds against each other: a gain's two sides, or a mean's seeds."""
+    record = number.record
+    if record.statistic != Derived.name:
+        return
+    if "across" in record.parameters or {1, -1} <= set(signs_of_inputs(catalog, record).values()):
+        yield innermost(catalog, number)
+        return
+    for cited in dict.fromkeys(record.inputs.values()):
+        yield from compared_within(catalog, catalog.get(cited, NumberRecord))
+
+
 def _followed_direction(runs: Runs, record: NumberRecord) -> bool | None:
-    catalog, formula = runs.catalog, Formula(str(record.parameters.get("expression")), record.inputs)
-    if formula.text in (SD, POPULATION_SD) or not all(map(catalog.holds, record.inputs.values())):
+    catalog = runs.catalog
+    if record.parameters.get("expression") in (SD, POPULATION_SD) or not all(
+        map(catalog.holds, record.inputs.values())
+    ):
         return None
-    sources = [catalog.get(cited, NumberRecord).record for cited in record.inputs.values()]
-    directions = [statistic_of(source).direction(runs, source) for source in sources]
-    if None in directions:
-        return None
-    centre = np.array([catalog.result(cited).value for cited in record.inputs.values()], np.float64)
-    steps = np.where(np.array(directions), 1e-6, -1e-6) * np.where(centre, np.abs(centre), 1)
-    values = formula(dict(zip(record.inputs, np.vstack([centre, centre + np.diag(steps)]).T, strict=True)))
-    moves = set(np.sign(values[1:] - values[0]).tolist()) - {0}
-    return moves == {1} if moves in ({1}, {-1}) else None
+    votes = set()
+    for cited, sign in signs_of_inputs(catalog, record).items():
+        source = catalog.get(cited, NumberRecord).record
+        higher = statistic_of(source).direction(runs, source)
+        votes |= {None if higher is None else higher == (sign > 0)} if sign else set()
+    return votes.pop() if len(votes) == 1 else None

@@ -103,7 +103,7 @@ class _Sample:
         self.spread: SamplingError | None = None
         if len(places) == 1:
             how = first.uncertainty
-            self.se, self.freedom = abs(self.slopes[0]) * (first.se or 0.0), first.freedom
+            self.se, self.freedom = abs(float(self.slopes[0])) * (first.se or 0.0), first.freedom
             self.cluster, self.clusters, self.strata, self.obstacle = (
                 how.cluster,
                 how.clusters,
@@ -161,7 +161,7 @@ class _Sample:
         """How many times larger other sources, such as seeds, make the error over these clusters."""
         assert self.spread
         plain = self._error(self._replicates @ self.slopes) if self.spread.crossed else 0.0
-        return self.se / plain if plain else 1.0
+        return float(self.se / plain) if plain else 1.0
 
     def exact_se(self, function: Function, centre: Floats, value: float) -> float:
         """The error of the function itself under each deletion, where it is defined under all."""
@@ -189,7 +189,7 @@ class _Sample:
         else:
             centred = (shifts - shifts.mean(axis=0)) / math.sqrt(len(shifts) - 1)
         padded = np.vstack([centred, np.zeros((len(self.places),) * 2)])
-        return np.asarray(np.linalg.qr(padded, mode="r")) * self._inflation
+        return np.asarray(np.linalg.qr(padded * self._inflation, mode="r"))
 
 
 class JointError:
@@ -385,7 +385,7 @@ def _over_ellipsoid(function: Function, centre: Floats, root: Floats) -> Ends:
 
     def heights(points: Floats) -> Floats:
         """For each end in turn, signed so that higher is further out."""
-        return function(centre + points.reshape(-1, count) @ root).reshape(2, -1) * signs
+        return np.asarray(function(centre + points.reshape(-1, count) @ root).reshape(2, -1) * signs)
 
     # The slope can be flat at the centre, so the search starts from the best point on the main axes.
     axes = np.linalg.svd(root)[0].T[:_MOST_AXES]
