@@ -148,6 +148,25 @@ class Ledger:
         with _writing(options.name):
             return report(self._store, _names(runs), options)
 
+    def derive(
+        self, name: str, expression: str, /, *inputs: str | Mapping[str, str | Sequence[str]], **given: Any
+    ) -> Report:
+        """Record an expression over numbers. Give each input as a keyword, as NAME=NUMBER, or in a mapping."""
+        from evalledger.statistics.derived.command import derive, variables_in
+        from evalledger_schemas.base import fold_header
+        from evalledger_schemas.options import DeriveOptions
+
+        read = variables_in(_require(expression, str, "an expression"))
+        # A variable may be called as an option is, and is then given in one of the other ways.
+        named = {
+            key: given.pop(key)
+            for key in [*given]
+            if fold_header(key) in read and key not in DeriveOptions.model_fields
+        }
+        options = _checked(DeriveOptions, given)
+        with _writing():
+            return derive(self._store, _text(name), expression, [*inputs, named], options)
+
     def explain(self, number: str | float) -> Explanation:
         """Recompute a recorded number from its evidence. A printed value finds all that round to it."""
         from evalledger.comparison.explain import explain

@@ -43,7 +43,7 @@ UNWAIVABLE = (
     "unbound",
 )
 """The audit's other findings, which are mended in the ledger's files or in the manuscript."""
-Label = Literal["prespecified", "sensitivity", "exploratory"]
+Label = Literal["prespecified", "sensitivity", "exploratory", "published"]
 
 
 class Finding(Model):

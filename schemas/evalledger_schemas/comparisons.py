@@ -93,6 +93,11 @@ class Paired(Model):
         return -self.interval[0] if higher_is_better else self.interval[1]
 
     @property
+    def is_paired(self) -> bool:
+        """Whether the test is on shared items, as all are but the unpaired one and that against a constant."""
+        return self.test not in ("unpaired", "one-sample")
+
+    @property
     def cluster_level(self) -> str:
         """What a cluster is called. Of crossed levels, the first."""
         return (self.uncertainty.cluster_levels or ("cluster",))[0]

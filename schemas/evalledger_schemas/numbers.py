@@ -159,14 +159,14 @@ class Disputes(Model):
 
 
 class ComponentResult(Model):
-    """One part of a composite."""
+    """One part of a composite, or one input of a derived number."""
 
     name: str
     run: str
     value: float
     """Before it is normalised and weighted."""
-    term: float
-    """After it is normalised and weighted."""
+    term: float | None
+    """After it is normalised and weighted. Null for the input of a derived number."""
     counts: dict[str, int]
     coverage: Coverage
 
@@ -239,20 +239,22 @@ class Number(Model):
 
 
 NO_EVIDENCE = "published, with no evidence here"
+CONSTANT = "a constant"
 _Z95 = 1.959963984540054
 
 
-def published_number(claim_id: str, label: str, claim: Claim) -> Number:
-    """A claim in the shape of a number, with no rows behind it."""
-    se = claim.published_se if (claim.published_se or 0) > 0 else None
+def rowless_number(
+    number_id: str, name: str | None, metric: str, value: float, note: str, se: float | None = None
+) -> Number:
+    """A bare value in the shape of a number. With a standard error, it has the normal interval."""
     return Number(
-        id=claim_id,
-        name=claim.name,
+        id=number_id,
+        name=name,
         run="",
-        metric=claim.metric,
-        value=claim.published,
+        metric=metric,
+        value=value,
         se=se,
-        interval=(claim.published - _Z95 * se, claim.published + _Z95 * se) if se else None,
+        interval=(value - _Z95 * se, value + _Z95 * se) if se else None,
         unit="unknown",
         counts={},
         coverage=Coverage(
@@ -260,7 +262,13 @@ def published_number(claim_id: str, label: str, claim: Claim) -> Number:
         ),
         sensitivity=(),
         uncertainty=Uncertainty(
-            method="normal" if se else None, confidence=0.95, cluster=None, clusters=0, note=NO_EVIDENCE
+            method="normal" if se else None, confidence=0.95, cluster=None, clusters=0, note=note
         ),
-        published=(label,),
     )
+
+
+def published_number(claim_id: str, label: str, claim: Claim) -> Number:
+    """A claim in the shape of a number, marked as having no evidence."""
+    se = claim.published_se if (claim.published_se or 0) > 0 else None
+    number = rowless_number(claim_id, claim.name, claim.metric, claim.published, NO_EVIDENCE, se)
+    return number.model_copy(update={"published": (label,)})

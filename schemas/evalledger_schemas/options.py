@@ -538,6 +538,23 @@ class ReportOptions(DefinitionOptions):
     supersede: bool = _SUPERSEDE
 
 
+class DeriveOptions(DefinitionOptions):
+    """The options of `derive`. Those of `report` are for inputs that name runs."""
+
+    label: str | None = option(
+        "What tables and rankings call its metric. Default: the expression.", metavar="TEXT"
+    )
+    higher_is_better: bool | None = option(
+        "Default: as its inputs say, if it moves the same way when any of them improves.",
+        flags="--higher-is-better/--lower-is-better",
+    )
+    across: str | None = option(
+        "The inputs are one draw each of this, such as seed. For list_avg(x) and list_stddev_samp(x).",
+        metavar="SETTING",
+    )
+    supersede: bool = _SUPERSEDE
+
+
 class ExplainOptions(Options):
     """The options of `explain`, which in Python is `explain`, `explain_sql`, `explain_units` or `explain_value`."""
 
@@ -609,6 +626,7 @@ class CompareOptions(PairedOptions):
     """The options of `compare`."""
 
     adjust: Adjustment = option(_ADJUST, "bh")
+    to: float | None = option("Test one number, or each of a glob, against this constant.", metavar="VALUE")
     by: Columns = option("Also test each value of this column.", (), metavar="COLUMN", repeat=True)
     name: str | None = option("Record the paired difference. May hold {a}, {b}, {metric}, {label}, {slice}.")
     supersede: bool = _SUPERSEDE
@@ -631,6 +649,10 @@ class CompareOptions(PairedOptions):
     def _check_gate(self) -> Self:
         if {"margin", "coverage_margin"} & self.model_fields_set and not self.fail_on:
             raise ValueError("a margin belongs to the gate. Add --fail-on regression")
+        if self.to is not None and (self.name or self.by or self.items or self.show):
+            raise ValueError(
+                "--to tests whole numbers, and records nothing. Leave out --name, --by, --items and --show"
+            )
         return self
 
 

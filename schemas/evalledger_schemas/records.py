@@ -381,9 +381,8 @@ class NumberRecord(Record):
         return ("runs", "against", "context", "filter", "rule")
 
     def parents(self) -> dict[str, tuple[str, ...]]:
-        return super().parents() | (
-            {"inputs": tuple(dict.fromkeys(self.inputs.values()))} if self.inputs else {}
-        )
+        inputs = {"inputs": tuple(dict.fromkeys(self.inputs.values()))} if self.inputs else {}
+        return inputs | super().parents()
 
 
 class Release(Record):

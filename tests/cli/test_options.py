@@ -28,6 +28,7 @@ CALLS = {
     "erase": (models.EraseOptions, "erase", [], {"where": "item = '1'", "reason": "withdrawn"}),
     "list": (models.ListOptions, "list", [], {}),
     "report": (models.ReportOptions, "report", ["a"], {"name": "new"}),
+    "derive": (models.DeriveOptions, "derive", ["new", "2 * x", "x=mean"], {}),
     "compare": (models.CompareOptions, "compare", ["a", "b"], {"name": "new", "fail_on": "worse"}),
     "table": (models.TableOptions, "table", ["a", "b"], {"name": "new"}),
     "rank": (models.RankOptions, "rank", ["a", "b"], {}),

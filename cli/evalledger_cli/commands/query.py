@@ -82,6 +82,27 @@ def table(subjects: tuple[str, ...], **options: Any) -> None:
     emit(open_ledger().table(*subjects, **options))
 
 
+@click.command()
+@click.argument("name")
+@click.argument("expression")
+@click.argument("inputs", nargs=-1, metavar="VARIABLE=NUMBER...")
+@flags_of("DeriveOptions")
+@standard_flags
+def derive(name: str, expression: str, inputs: tuple[str, ...], **options: Any) -> None:
+    """Record a function of numbers, such as a gain or an average, with its interval.
+
+    Each variable of EXPRESSION stands for a number, a published value, or a run (with report's options).
+    In a list function it stands for all that a glob matches. Put -- before an expression that starts with a minus.
+
+    \b
+    Examples:
+      evl derive gain '(y - x) / x' x=table1/v1 y=table1/v2
+      evl derive average 'list_avg(x)' 'x=table1/v2/*'
+      evl derive v2/mean 'list_avg(x)' 'x=v2/seed*' --across seed
+    """
+    emit(open_ledger().derive(name, expression, *inputs, **options))
+
+
 @click.command(context_settings={"ignore_unknown_options": True})
 @click.argument("number", shell_complete=names("number"))
 @flags_of("ExplainOptions")
@@ -148,6 +169,7 @@ def compare(subjects: tuple[str, ...], markdown: bool, csv: bool, **options: Any
       evl compare table1/v1 table1/v2
       evl compare v1 v2 --unit subject --missing exclude --fail-on regression --margin 0.01
       evl compare v1 v2 --detect 0.01
+      evl compare table1/v2 --to 0.5
       evl compare v1 v2 --items regressed --show category,total_tokens
       evl compare 'acme/v1/*' 'acme/v2/*' --items --csv
       evl compare spring summer --markdown
@@ -256,4 +278,4 @@ def view(**options: Any) -> None:
         viewer.wait()
 
 
-COMMANDS = [list_records, show, report, table, view, explain, compare, rank, agreement, distance, sql]
+COMMANDS = [list_records, show, report, table, derive, view, explain, compare, rank, agreement, distance, sql]

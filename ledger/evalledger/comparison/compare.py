@@ -4,9 +4,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from evalledger.comparison.subjects import ALONE, Subject, datasets_among, lined_up, number_of, subjects_of
+from evalledger.comparison.subjects import ALONE, Subject, datasets_among, lined_up, subjects_of
 from evalledger.comparison.verdict import Gatekeeper, judged, outcome_of
 from evalledger.engine.definition import plan_over, stored_definition
+from evalledger.engine.direction import direction_of
 from evalledger.engine.evaluation import evaluate
 from evalledger.engine.runs import Runs
 from evalledger.engine.summary import require_covered, summarise
@@ -16,9 +17,11 @@ from evalledger.pairing.bridges import AggregateSide
 from evalledger.pairing.content import RERUN, BridgeCandidates
 from evalledger.pairing.contrast import Context, Contrast, CoverageChange, Side, UnpairedError, attribute
 from evalledger.pairing.power import adjusted_together, with_power
+from evalledger.statistics.protocol import Recomputed
 from evalledger.statistics.reconstruct import Reconstructor
 from evalledger.statistics.registry import statistic_of
 from evalledger.statistics.report import ComputedNumber, number_record, record_numbers
+from evalledger.statistics.unpaired import constant_number, constant_test, unpaired_test, why_no_unpaired_test
 from evalledger.store import Catalog, Store, Stored
 from evalledger.store import catalog as lookup
 from evalledger.views.wording import plural
@@ -56,7 +59,9 @@ def compare(
     subjects, given = subjects_of(reconstructor, texts, options)
     comparer = _Comparer(Context(runs, options, BridgeCandidates(runs.catalog), given))
     result: Comparison | FamilyComparison | History
-    if len(subjects) > 2:
+    if options.to is not None:
+        result = comparer.against_constant(subjects[0], options.to)
+    elif len(subjects) > 2:
         result = comparer.history(subjects)
     elif ALONE in subjects[0].numbers:
         result = comparer.pair(subjects[0].numbers[ALONE](), subjects[1].numbers[ALONE]())
@@ -136,13 +141,11 @@ class _Comparer:
         self.gatekeeper = Gatekeeper(fail_on, context.options) if fail_on else None
         self._coverages: dict[tuple[str, str], list[CoverageChange]] = {}
 
-    def pair(
-        self, a: Side | Number, b: Side | Number, label: str = "", *, recorded: bool = True
-    ) -> Comparison:
+    def pair(self, a: Side, b: Side, label: str = "", *, recorded: bool = True) -> Comparison:
         """Compare two numbers of any statistic. Unless it is `recorded`, `--name` passes over this pair."""
         options = self._options if recorded else self._options.model_copy(update={"name": None})
         context = replace(self._context, options=options, label=label)
-        if isinstance(a, Number) or isinstance(b, Number) or a.record.statistic != b.record.statistic:
+        if a.record.statistic != b.record.statistic:
             return self._unattributed(a, b)
         if contrast := statistic_of(b.record).contrast(a, b, context):
             return self._attributed(contrast)
@@ -188,28 +191,68 @@ class _Comparer:
         paired = comparison.paired and with_power(comparison.paired, options.detect)
         return judged(comparison.model_copy(update={"slices": slices}), paired)
 
-    def _unattributed(self, a: Side | Number, b: Side | Number) -> Comparison:
-        """For a claim, for two statistics, and for a statistic that has no contrast."""
-        before, after = (
-            side.value if isinstance(side, AggregateSide) else number_of(side).value or 0.0 for side in (a, b)
-        )
-        rowless = number_of(b if isinstance(a, AggregateSide) else a)
+    def _unattributed(self, a: Side, b: Side) -> Comparison:
+        """For a published value, for two statistics, and for a statistic that has no contrast."""
+        catalog, difference = self._context.runs.catalog, b.value - a.value
+        rowless = b if isinstance(a, AggregateSide) else a
+        test, cause = None, f"{rowless.label} is no aggregate of recorded rows"
+        if (a.number.published or b.number.published) and a.number.id != b.number.id:
+            cause = why_no_unpaired_test(catalog, a, b) or ""
+            test = None if cause else unpaired_test(a.number, b.number)
         comparison = Comparison(
-            a=number_of(a),
-            b=number_of(b),
-            difference=after - before,
-            parts={UNATTRIBUTED: after - before},
-            unpaired=f"{rowless.name} is no aggregate of recorded rows, so the difference is {UNATTRIBUTED}",
+            a=a.number,
+            b=b.number,
+            difference=difference,
+            parts={UNATTRIBUTED: difference},
+            unpaired=None if test else f"{cause}, so the difference is {UNATTRIBUTED}",
             higher_is_better=self._direction(a, b),
-            same_runs=number_of(a).id == number_of(b).id,
+            same_runs=a.number.id == b.number.id,
             detect=self._options.detect,
+            remarks=_retractions(catalog, a.record, b.record),
         )
-        return judged(comparison, None)
+        return judged(comparison, test and with_power(test))
 
-    def _direction(self, a: Side | Number, b: Side | Number) -> bool | None:
+    def against_constant(self, subject: Subject, constant: float) -> Comparison | FamilyComparison:
+        """Test each of a subject's numbers against a constant."""
+        comparisons = {label: self._against(side(), constant) for label, side in subject.numbers.items()}
+        comparisons = self._adjusted(comparisons) if len(comparisons) > 1 else comparisons
+        for label, comparison in comparisons.items():
+            self.check(comparison, label if len(comparisons) > 1 else "")
+        if len(comparisons) == 1:
+            return comparison
+        rows = (
+            LabelComparison(label=label, status="moved", a=constant, b=found.b.value, comparison=found)
+            for label, found in comparisons.items()
+        )
+        return FamilyComparison(
+            a=repr(constant), b=subject.name, adjustment=self._options.adjust, rows=tuple(rows)
+        )
+
+    def _against(self, side: Side, constant: float) -> Comparison:
+        runs = self._context.runs
+        workings = side.evaluation if isinstance(side, AggregateSide) else side.workings
+        test = constant_test(Recomputed(side.record, side.number, workings), constant)
+        comparison = Comparison(
+            a=constant_number(constant, side.number.metric),
+            b=side.number,
+            difference=side.value - constant,
+            parts={},
+            unpaired=None if test else f"{side.label} has no interval",
+            higher_is_better=self._direction(side),
+            detect=self._options.detect,
+            remarks=_retractions(runs.catalog, side.record),
+        )
+        return judged(comparison, test and with_power(test, self._options.detect))
+
+    def _direction(self, *sides: Side) -> bool | None:
         """Whether higher is better, by the options, either side's statistic, or the name of B's metric."""
-        given, metric = self._context.given, number_of(b).metric
-        directions = [statistic_of(side.record).higher_is_better for side in (b, a) if isinstance(side, Side)]
+        runs, given, metric = self._context.runs, self._context.given, sides[-1].number.metric
+        directions = (
+            direction_of(runs, side.plan)
+            if isinstance(side, AggregateSide)
+            else statistic_of(side.record).direction(runs, side.record)
+            for side in reversed(sides)
+        )
         known = next((higher for higher in directions if higher is not None), direction_by_name(metric))
         return given.by_metric.get(metric, given.default if given.overrules or known is None else known)
 
@@ -248,15 +291,11 @@ class _Comparer:
                 if self.gatekeeper:
                     self.gatekeeper.removed(label)
                 rows.append(
-                    LabelComparison(
-                        label=label, status="removed", a=number_of(a.numbers[label]()).value, b=None
-                    )
+                    LabelComparison(label=label, status="removed", a=a.numbers[label]().number.value, b=None)
                 )
             else:
                 rows.append(
-                    LabelComparison(
-                        label=label, status="added", a=None, b=number_of(b.numbers[label]()).value
-                    )
+                    LabelComparison(label=label, status="added", a=None, b=b.numbers[label]().number.value)
                 )
         return FamilyComparison(a=a.name, b=b.name, adjustment=self._options.adjust, rows=tuple(rows))
 
@@ -271,10 +310,10 @@ class _Comparer:
         for label in _labels(subjects):
             places = [place for place, subject in enumerate(subjects) if label in subject.numbers]
             first = latest = subjects[places[0]].numbers[label]()
-            numbers[label] = {places[0]: number_of(first)}
+            numbers[label] = {places[0]: first.number}
             for place in places[1:]:
                 earlier, latest = latest, subjects[place].numbers[label]()
-                numbers[label][place] = number_of(latest)
+                numbers[label][place] = latest.number
                 steps[place][label] = self.pair(earlier, latest, label)
             if len(places) > 2:
                 overall[label] = self.pair(first, latest, label, recorded=False)

@@ -15,7 +15,7 @@ from evalledger.store import Catalog, Store, Stored
 from evalledger.views.wording import counted, unit_noun
 from evalledger_schemas.base import Record, fold_header, short_id
 from evalledger_schemas.explanations import Ancestor, Explanation, Reconstruction, UnitSummaries
-from evalledger_schemas.records import Dataset, Filter, NumberRecord, Pinnable, Run
+from evalledger_schemas.records import Claim, Dataset, Filter, NumberRecord, Pinnable, Run
 from evalledger_schemas.rules import Rule
 
 _PRINTED = re.compile(
@@ -87,6 +87,10 @@ def _facts(catalog: Catalog, record_id: str, record: Record) -> Iterator[str]:
         yield from _assignments(fields)
     elif isinstance(record, NumberRecord):
         yield from _assignments(({"metric": record.metric} if record.metric else {}) | record.slice)
+        if expression := record.parameters.get("expression"):
+            yield str(expression)
+    elif isinstance(record, Claim):
+        yield f"{record.metric} published as {record.printed or record.published}"
 
 
 def _assignments(fields: Mapping[str, object]) -> Iterator[str]:
@@ -170,7 +174,9 @@ def find_numbers(catalog: Catalog, text: str) -> tuple[list[Stored[NumberRecord]
 
 def _rounding_to(catalog: Catalog, printed: Printed, text: str) -> list[Stored[NumberRecord]]:
     """Superseded numbers count, since a paper may well have printed one. They come last."""
-    numbers = sorted(catalog.every(NumberRecord), key=lambda number: not catalog.is_current(number.id))
+    claims = (claim for claim in catalog.every(Claim) if not catalog.claim_check(claim.id).number)
+    numbers = [*catalog.every(NumberRecord), *(catalog.get(claim.id, NumberRecord) for claim in claims)]
+    numbers.sort(key=lambda number: not catalog.is_current(number.id))
     values = [(number, value) for number in numbers if (value := catalog.result(number.id).value) is not None]
     as_is = [
         number
@@ -182,7 +188,7 @@ def _rounding_to(catalog: Catalog, printed: Printed, text: str) -> list[Stored[N
         return found
     target = float(min(max(printed.value, -_LARGEST), _LARGEST)) / (100 if printed.percent else 1)
     nearest = sorted(values, key=lambda pair: abs(pair[1] - target))[:3]
-    hint = listing(f"{number.record.name} = {value:.6g}" for number, value in nearest)
+    hint = listing(f"{number.label} = {value:.6g}" for number, value in nearest)
     raise NotFoundError(
         f"no recorded number rounds to {text}. "
         + (f"The nearest: {hint}." if hint else "Record one with `evl report RUN --name NAME`.")

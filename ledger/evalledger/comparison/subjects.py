@@ -28,9 +28,8 @@ from evalledger.statistics.registry import statistic_of
 from evalledger.statistics.report import POLICY_ADVICE, number_record, planned, requested
 from evalledger.store import Catalog, Stored
 from evalledger_schemas.base import Record, fold_header
-from evalledger_schemas.numbers import Coverage, ItemCoverage, Number, Uncertainty
 from evalledger_schemas.options import CompareOptions, DefinitionOptions, PairedOptions, ReportOptions
-from evalledger_schemas.records import Claim, Dataset, NumberRecord, Release, Run, direction_by_name
+from evalledger_schemas.records import Claim, Dataset, NumberRecord, Release, Run
 
 ALONE = ""
 """The label of a subject's only number."""
@@ -69,11 +68,6 @@ def lined_up(families: Sequence[tuple[str, tuple[str, ...]]]) -> list[dict[str, 
                 }
             )
     return [meeting[family] for family in families]
-
-
-def number_of(side: Side | Number) -> Number:
-    """The number of a side. A claim has no record of a number, and is given as one alone."""
-    return side.number if isinstance(side, Side) else side
 
 
 def recorded_side(reconstructor: Reconstructor, stored: Stored[NumberRecord]) -> Side:
@@ -115,34 +109,12 @@ def computed_sides(
     ]
 
 
-def claim_as_number(claim: Stored[Claim]) -> Number:
-    """A claim in the shape of a number, with no rows behind it."""
-    nothing = Coverage(
-        expected=0, scored=0, ineligible=0, missing={}, items=ItemCoverage(expected=0, scored=0)
-    )
-    note = "a published value with no evidence in the ledger"
-    return Number(
-        id=claim.id,
-        name=claim.record.name,
-        run="",
-        metric=claim.record.metric,
-        value=claim.record.published,
-        se=None,
-        interval=None,
-        unit="unknown",
-        counts={},
-        coverage=nothing,
-        sensitivity=(),
-        uncertainty=Uncertainty(confidence=0.95, cluster=None, clusters=0, note=note),
-    )
-
-
 @dataclass(frozen=True)
 class Subject:
     """What one argument names: a number, or several under labels."""
 
     name: str
-    numbers: dict[str, Callable[[], Side | Number]]
+    numbers: dict[str, Callable[[], Side]]
     """By label. Each is computed when called, so that a large release is never in memory at once."""
 
 
@@ -153,10 +125,17 @@ def subjects_of(
     catalog = reconstructor.runs.catalog
     groups = [find(catalog, text, _COMPARABLE, prefer_runs=defines_numbers(options)) for text in texts]
     names = list(texts)
-    if len(groups) == 1:  # one glob is a history of what it matches
+    if options.to is not None:
+        if len(groups) > 1:
+            raise InputError(
+                "--to tests one thing against a constant. For several, give a glob or a release."
+            )
+    elif len(groups) == 1:  # one glob is a history of what it matches
         groups, names = [[stored] for stored in groups[0]], [stored.label for stored in groups[0]]
-    if len(groups) < 2:
-        raise InputError(f"compare needs two or more things, and {listing(map(repr, texts))} names fewer.")
+    if len(groups) < 2 and options.to is None:
+        raise InputError(
+            f"compare needs two or more things, and {listing(map(repr, texts))} names fewer. For a constant, add --to."
+        )
     kinds = {stored.record.kind for group in groups for stored in group}
     reporting = options_for_runs(catalog, groups, options)
     if "release" in kinds and (len(kinds) > 1 or any(len(group) > 1 for group in groups)):
@@ -168,6 +147,8 @@ def subjects_of(
         _subject(reconstructor, name, group, reporting, given)
         for name, group in zip(names, groups, strict=True)
     ]
+    if options.to is not None:
+        return subjects, given
     single = (
         len(group) == 1 or len(subject.numbers) == 1 for group, subject in zip(groups, subjects, strict=True)
     )
@@ -213,9 +194,6 @@ def _known_directions(
             yield (plan.label, *plan.rule.parts), direction_of(runs, plan)
         return
     for stored in group:
-        if stored.record.kind == "claim":
-            yield (stored.record.metric,), direction_by_name(stored.record.metric)
-            continue
         for number_id in stored.record.numbers.values() if stored.record.kind == "release" else [stored.id]:
             result, record = runs.catalog.result(number_id), runs.catalog.get(number_id, NumberRecord).record
             yield (
@@ -309,10 +287,8 @@ def _subject(
             return plan.label if alone else f"{run}/{plan.label}" if several_metrics else run
 
         return Subject(name, {label(plan): side for plan, side in sides})
-    numbers: dict[str, Callable[[], Side | Number]] = {
-        stored.label if len(group) > 1 else ALONE: partial(claim_as_number, stored)
-        if stored.record.kind == "claim"
-        else partial(_number, reconstructor, stored.id)
+    numbers: dict[str, Callable[[], Side]] = {
+        stored.label if len(group) > 1 else ALONE: partial(_number, reconstructor, stored.id)
         for stored in group
     }
     return Subject(name, numbers)

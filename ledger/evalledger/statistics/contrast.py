@@ -107,6 +107,11 @@ class AggregateContrast(Contrast):
     def _fair(self) -> LikeForLike:
         return like_for_like(self._states)
 
+    @property
+    def difference(self) -> Difference:
+        """The two on the rows that the test pairs. Raises UnpairedError if there are none."""
+        return self._fair.difference
+
     def test(self) -> Paired:
         fair = self._fair
         try:
@@ -419,7 +424,7 @@ def _component_gaps(a: Number, b: Number, *, additive: bool) -> Iterator[Compone
     of_a, of_b = ({part.name: part for part in number.components} for number in (a, b))
     for name in of_a | of_b if of_a and of_b else ():
         before, after = of_a.get(name), of_b.get(name)
-        amount = (after.term if after else 0.0) - (before.term if before else 0.0)
+        amount = ((after.term if after else 0.0) or 0.0) - ((before.term if before else 0.0) or 0.0)
         yield ComponentGap(
             name=name,
             a=before.value if before else None,

@@ -25,8 +25,9 @@ from evalledger.engine.summary import funnels, require_policy, run_label, summar
 from evalledger.errors import InputError, MissingPolicyError, listing, notices, suggestion
 from evalledger.identity import record_id
 from evalledger.store import Catalog, Draft, Store, Stored
-from evalledger.views.wording import counted, span
+from evalledger.views.wording import counted, plural, span
 from evalledger_schemas.explanations import Funnel, Report
+from evalledger_schemas.levels import is_rater, is_repeat
 from evalledger_schemas.numbers import REVISION, Number
 from evalledger_schemas.options import DefinitionOptions, ReportOptions
 from evalledger_schemas.records import NumberRecord, Run
@@ -63,7 +64,14 @@ class ComputedNumber:
 def report(store: Store, patterns: Sequence[str | Sequence[str]], options: ReportOptions) -> Report:
     """Compute a number for each run, metric and slice. With a name, record them."""
     runs = Runs(store)
-    computed, shown = computed_numbers(runs, select_runs(runs, patterns), options)
+    run_ids = select_runs(runs, patterns)
+    first = runs.run(run_ids[0])
+    if level := replicates_of(runs, first, define(runs.catalog, options, first).rule):
+        from evalledger.statistics.derived.command import sd_over_replicates
+
+        computed, shown = sd_over_replicates(store, run_ids, level, options)
+    else:
+        computed, shown = computed_numbers(runs, run_ids, options)
     if options.name is not None:
         record_numbers(store, "report", computed, supersede=options.supersede)
     return Report(numbers=tuple(found.number for found in computed), funnels=tuple(shown))
@@ -159,17 +167,43 @@ def planned(
     )
     for group in groups:
         run = runs.run(group[0])
-        if naming and len(run.levels) > 1 and not (options.unit or options.rule):
-            raise InputError(
-                f"run {run.name!r} has the levels {' > '.join(run.levels)}, and the choice of unit is part of "
-                f"a named number. Add --unit, such as --unit {run.levels[0]}, or --rule."
-            )
+        if naming:
+            require_unit(run, options)
         definition = first if group[0] == run_ids[0] else define(runs.catalog, options, run)
+        if level := replicates_of(runs, run, definition.rule):
+            raise InputError(
+                f"run {run.name!r}: a standard deviation over {plural(level)} is derived from the value under each. "
+                "Record it with `evl report --name`, and give that name here."
+            )
         for metric in _metrics(run, definition.rule, options.metric, runs):
             yield (
                 definition,
                 make_plan(runs, group, metric, definition.where, definition.rule, definition.rule_name),
             )
+
+
+def require_unit(run: Run, options: DefinitionOptions) -> None:
+    """Refuse to leave the unit of a recorded number to the default, where there is a choice."""
+    if len(run.levels) > 1 and not (options.unit or options.rule):
+        raise InputError(
+            f"run {run.name!r} has the levels {' > '.join(run.levels)}, and the choice of unit is part of "
+            f"a named number. Add --unit, such as --unit {run.levels[0]}, or --rule."
+        )
+
+
+def replicates_of(runs: Runs, run: Run, rule: Rule) -> str | None:
+    """The level of seeds, raters or repeats over whose values the rule asks for a standard deviation, if it does.
+
+    Each of them covers all the items, though it lies under them. So it is no unit that a step could reduce.
+    """
+    pers = [step.per for step in rule.steps]
+    level = rule.unit or (pers[-1] if pers else "")
+    if rule.reduce != "sd" or rule.parts or level not in run.levels[1:]:
+        return None
+    if pers and not set(pers) & set(run.levels[: run.levels.index(level)]):
+        return None
+    added = run.pooled and level not in runs.run(run.pooled[0]).levels
+    return level if added or is_repeat(level) or is_rater(level) else None
 
 
 def _composite_groups(runs: Runs, run_ids: list[str], rule: Rule) -> list[list[str]]:
@@ -209,11 +243,12 @@ def number_record(
 ) -> NumberRecord:
     """The record of an aggregate, named by the template if it has a value."""
     components = evaluation.plan.components
-    fields = slice_fields(values) | {"run": run_label(evaluation), "metric": evaluation.plan.label}
     return validated(
         NumberRecord,
         {
-            "name": None if template is None or evaluation.value is None else filled_name(template, fields),
+            "name": None
+            if template is None or evaluation.value is None
+            else number_name(template, evaluation, values),
             "runs": sorted({component.run_id for component in components}),
             "metric": None if definition.rule.parts else components[0].metric,
             "filter": definition.filter_id,
@@ -222,6 +257,13 @@ def number_record(
             "accounting": evaluation.accounting,
         },
         "--name",
+    )
+
+
+def number_name(template: str, evaluation: Evaluation, values: Slice) -> str:
+    """The name that a template gives to a number of these rows."""
+    return filled_name(
+        template, slice_fields(values) | {"run": run_label(evaluation), "metric": evaluation.plan.label}
     )
 
 

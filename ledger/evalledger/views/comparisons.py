@@ -11,6 +11,7 @@ from evalledger.views.wording import (
     confidence,
     counted,
     counts,
+    covered,
     figure,
     p_value,
     percent,
@@ -34,10 +35,11 @@ from evalledger_schemas.comparisons import (
     Released,
     Series,
 )
-from evalledger_schemas.numbers import NO_EVIDENCE, Number
+from evalledger_schemas.numbers import CONSTANT, NO_EVIDENCE, Number
 
 _ADJUSTMENTS = {"bh": "adjusted by Benjamini-Hochberg", "holm": "adjusted by Holm", "none": "not adjusted"}
 _TESTS = {"sign": " (exact sign test)", "bootstrap": " (bootstrap)", "bonett-price": " (Bonett-Price)"}
+_BASES = {"unpaired": "unpaired test", "one-sample": "against the constant"}
 _STANDINGS: dict[str, Standing] = {
     "better": "good",
     "worse": "error",
@@ -46,7 +48,7 @@ _STANDINGS: dict[str, Standing] = {
 }
 _FIGURES = {
     *("A", "B", "difference", "amount", "value", "coverage", "items"),
-    *("like for like", "interval", "p", "detectable", "clusters needed"),
+    *("like for like", *_BASES.values(), "interval", "p", "detectable", "clusters needed"),
 }
 _POWER_OF_A_TIE = (
     "A tie's test had 80% power to see the detectable difference, and could have missed a smaller one."
@@ -86,7 +88,8 @@ def comparison_cards(comparison: Comparison) -> Iterator[Card]:
 
 
 def _sides(comparison: Comparison) -> list[str]:
-    return [f"{number.name or number.run} {figure(number.value)}" for number in (comparison.a, comparison.b)]
+    a, b = (f"{number.name or number.run} {figure(number.value)}" for number in (comparison.a, comparison.b))
+    return [comparison.a.name or a if comparison.a.uncertainty.note == CONSTANT else a, b]
 
 
 def _changes_behind(comparison: Comparison, part: str) -> list[Change]:
@@ -114,11 +117,17 @@ def causes_table(comparison: Comparison) -> Table:
     return _table(["cause", "change", "amount"], rows)
 
 
+def _basis(tests: Sequence[Paired | None]) -> str:
+    """What to call the difference that these tests are of."""
+    kinds = {_BASES.get(test.test or "t", "like for like") for test in tests if test}
+    return kinds.pop() if len(kinds) == 1 else "like for like"
+
+
 def _paired_lines(paired: Paired) -> Iterator[str]:
     how = paired.uncertainty
-    basis = [paired.evaluator, paired.metric, clustering(how)]
+    basis = [paired.evaluator, paired.metric, clustering(how) if how.clusters else how.note]
     basis += [f"bridged by {', '.join(paired.bridges)}"] if paired.bridges else []
-    test = f"Like for like ({', '.join(filter(None, basis))}): {_signed(paired.difference)}"
+    test = f"{_basis([paired]).capitalize()} ({', '.join(filter(None, basis))}): {_signed(paired.difference)}"
     if paired.interval:
         test += f"  {how.confidence * 100:g}% CI {span(paired.interval, signed=True)}"
     if paired.p is not None:
@@ -126,6 +135,8 @@ def _paired_lines(paired: Paired) -> Iterator[str]:
             f"  p {'' if paired.p < 0.0001 else '= '}{p_value(paired.p)}{_TESTS.get(paired.test or 't', '')}"
         )
     yield test
+    if not paired.is_paired:
+        return
     values = f"  {figure(paired.a)} -> {figure(paired.b)} on {counted(paired.items, 'item')}"
     if paired.dropped:
         values += f"; {counted(paired.dropped, 'row')} left out because the other side lacks them"
@@ -141,7 +152,7 @@ def _detail_cards(comparison: Comparison) -> Iterator[Card]:
             "side": ["A", "B"],
             "unit": [number.unit for number in numbers],
             "counts": [counts(number.counts) for number in numbers],
-            "coverage": [percent(number.covered) for number in numbers],
+            "coverage": [covered(number) for number in numbers],
             "disputed": [percent(number.disputes.share) if number.disputes else "" for number in numbers],
             "missing": [reasons(number.coverage.missing) for number in numbers],
         }
@@ -170,8 +181,10 @@ def _differences(title: str, pairs: Sequence[tuple[str, float, float]]) -> Card:
 def _test_columns(
     tests: Sequence[Paired | None], outcomes: Sequence[Outcome | None]
 ) -> dict[str, list[Cell]]:
+    mixed = _basis(tests) == "like for like"
     return {
-        "like for like": [_signed(test.difference) if test else "" for test in tests],
+        _basis(tests): [_signed(test.difference) if test else "" for test in tests],
+        "test": ["unpaired" if mixed and test and not test.is_paired else "" for test in tests],
         "interval": [span(test.interval, signed=True) if test else "" for test in tests],
         "p": [p_value(test.deciding_p) if test else "" for test in tests],
         "outcome": [outcome_badge(outcome) if outcome else "" for outcome in outcomes],
@@ -239,8 +252,7 @@ def _family_table(family: FamilyComparison) -> Table:
     """A row for each of the family's rows, which starts with its label."""
     steps = [row.comparison for row in family.rows]
     shares = [
-        [percent(number.covered) for number in (step.a, step.b)] if step and step.items else []
-        for step in steps
+        [covered(number) for number in (step.a, step.b)] if step and step.items else [] for step in steps
     ]
     cells: dict[str, list[Cell]] = {
         "label": [row.label for row in family.rows],
@@ -313,7 +325,7 @@ def _series_table(series: Series) -> Table:
     cells: dict[str, list[Cell]] = {
         "name": [point.name for point in points],
         "value": [figure(point.number.value) for point in points],
-        "coverage": [percent(point.number.covered) if point.number.counts else "" for point in points],
+        "coverage": [covered(point.number) for point in points],
         **_step_columns([point.step for point in points]),
     }
     for place in reversed([place for place, point in enumerate(points) if point.breaks]):
@@ -458,7 +470,7 @@ def reversal_notes(grid: Sequence[GridColumn]) -> Iterator[Text]:
 
 def _release_cards(release: Released) -> Iterator[Card]:
     rows = [
-        [label, figure(number.value), span(number.interval), number.unit, percent(number.covered)]
+        [label, figure(number.value), span(number.interval), number.unit, covered(number)]
         for label, number in release.numbers.items()
     ]
     table = Table(["label", "value", "interval", "unit", "coverage"], rows, ["value", "coverage"])

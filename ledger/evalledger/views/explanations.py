@@ -60,9 +60,10 @@ def _subject(number: Number) -> str:
 def number_facts(number: Number) -> list[tuple[str, str]]:
     """What is stated beside a number's value: its unit, counts, method, coverage and sensitivity."""
     facts = [("of", _subject(number))] if number.name else []
-    facts += [("unit", number.unit), ("counts", wording.counts(number.counts))]
+    has_rows = bool(number.coverage.expected or not number.published)
+    facts += [("unit", number.unit), ("counts", wording.counts(number.counts))] * has_rows
     facts += [("interval", wording.method_line(number))] if number.interval else []
-    facts += [("coverage", wording.coverage_line(number)), *wording.remarks(number)]
+    facts += [("coverage", wording.coverage_line(number))] * has_rows + [*wording.remarks(number)]
     lines: dict[str, list[str]] = defaultdict(list)
     for choice, value in _sensitivity(number).items():
         lines["rule" if choice.option in _RULE_OPTIONS else choice.option].append(f"{choice.label} {value}")
@@ -72,18 +73,18 @@ def number_facts(number: Number) -> list[tuple[str, str]]:
 
 
 def components_table(number: Number) -> Table:
-    """The parts of a composite."""
-    rows = [
-        [
-            part.name,
-            figure(part.value),
-            figure(part.term),
-            percent(part.coverage.share),
-            wording.counts(part.counts),
-        ]
-        for part in number.components
-    ]
-    return Table(["part", "value", "term", "coverage", "counts"], rows, ["value", "term", "coverage"])
+    """The parts of a composite, or the inputs of a derived number that have rows."""
+    parts, figures = number.components, ["value", "term", "coverage"]
+    weighted = any(part.term is not None for part in parts)
+    columns = {
+        "part" if weighted else "input": [part.name for part in parts],
+        "number": ["" if weighted else part.run for part in parts],
+        "value": [figure(part.value) for part in parts],
+        "term": [figure(part.term) if weighted else "" for part in parts],
+        "coverage": [percent(part.coverage.share) for part in parts],
+        "counts": [wording.counts(part.counts) for part in parts],
+    }
+    return Table.from_columns(columns, figures)
 
 
 def _sensitivity(number: Number) -> dict[Choice, str]:
@@ -133,7 +134,7 @@ def _several_numbers(numbers: Sequence[Number]) -> Iterator[Card]:
             plural(unit_noun(level)): [f"{n.counts[level]:,}" if level in n.counts else "" for n in numbers]
             for level in levels
         },
-        "coverage": [percent(number.covered) for number in numbers],
+        "coverage": [wording.covered(number) for number in numbers],
         "ineligible": [f"{n.coverage.ineligible:,}" if n.coverage.ineligible else "" for n in numbers],
         **{choice.label: [values.get(choice, "") for values in others] for choice in choices},
     }
@@ -188,6 +189,8 @@ def _reconstruction_cards(match: Reconstruction) -> Iterator[Card]:
     yield Card("", [Text(match.sentence)])
     root = match.lineage[0]
     yield Card("", [Text(_ancestor(root)), *_branches(match.lineage, root.id, "")])
+    if match.number.is_published:
+        return
     if match.reproduced:
         yield Card("", [Text(f"Reproduced from the evidence: {match.recomputed!r}", standing="good")])
     else:
@@ -204,7 +207,8 @@ def _branches(lineage: Sequence[Ancestor], child: str, indent: str) -> Iterator[
 
 def _ancestor(ancestor: Ancestor) -> str:
     field = (ancestor.field or ancestor.kind).removesuffix("s")
-    relation = "" if ancestor.kind.startswith(field) else f"{(ancestor.field or '').replace('_', ' ')}: "
+    plain = ancestor.kind.startswith(field) or field == "input"
+    relation = "" if plain else f"{(ancestor.field or '').replace('_', ' ')}: "
     name = f" {ancestor.name}" if ancestor.name else ""
     what = f"{relation}{ancestor.kind}{name}{_status(ancestor)}"
     return f"{what}  [{short_id(ancestor.id)}]  {ancestor.summary}".rstrip()
@@ -284,7 +288,10 @@ def number_values(number: Number) -> tuple[Cell, ...]:
         *(number.name, number.run, number.metric, wording.slice_label(number) or None),
         *(number.value, *(number.interval or (None, None)), number.se),
         *(number.unit, number.counts.get(number.unit), wording.counts(number.counts)),
-        *(number.covered, sum(number.coverage.missing.values())),
+        *(
+            number.covered if number.coverage.expected or not number.published else None,
+            sum(number.coverage.missing.values()),
+        ),
     )
 
 

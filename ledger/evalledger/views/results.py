@@ -6,7 +6,7 @@ from typing import Any
 
 from evalledger.errors import listing
 from evalledger.views.blocks import Block, Card, Facts, Table, Text
-from evalledger.views.wording import counted, counts, percent
+from evalledger.views.wording import counted, counts, covered
 from evalledger_schemas.base import Reference, short_id
 from evalledger_schemas.journal import Commit
 from evalledger_schemas.numbers import Number, finite_ends
@@ -155,7 +155,7 @@ def _result_facts(number: Number) -> Iterator[tuple[str, str]]:
     yield "value", f"{number.value} (as recorded; `evl explain` recomputes it)"
     yield from _flattened("interval", number.interval and list(finite_ends(number.interval)))
     yield "unit", number.unit
-    yield "coverage", percent(number.covered)
+    yield "coverage", covered(number)
 
 
 def _flattened(field: str, value: Any) -> Iterator[tuple[str, str]]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from decimal import ROUND_HALF_UP, Context, Decimal
 
-from evalledger_schemas.numbers import Number, Uncertainty
+from evalledger_schemas.numbers import NO_EVIDENCE, Number, Uncertainty
 
 _NEGLIGIBLE = Decimal("1e-12")
 _EVERY_FLOAT = Context(prec=700, rounding=ROUND_HALF_UP)
@@ -19,6 +19,9 @@ _METHODS = {
     "bonett-price": "Bonett-Price",
     "logit": "jackknife and t on the logit scale",
     "order-statistics": "order statistics",
+    "fieller": "Fieller",
+    "normal": "normal",
+    "chi-square": "chi-square",
 }
 
 
@@ -107,6 +110,13 @@ def slice_text(values: Mapping[str, str | None]) -> str:
     return ", ".join(f"{column}={'(unknown)' if text is None else text}" for column, text in values.items())
 
 
+def covered(number: Number) -> str:
+    """A number's coverage in a word or two, which say so where it rests on a published value."""
+    if not number.published:
+        return percent(number.covered)
+    return f"{percent(number.covered)}, partly published" if number.coverage.expected else "no evidence"
+
+
 def coverage_line(number: Number) -> str:
     """A number's coverage, with the rows, items and outputs behind it."""
     coverage = number.coverage
@@ -128,6 +138,13 @@ def coverage_line(number: Number) -> str:
 
 def remarks(number: Number) -> Iterator[tuple[str, str]]:
     """The remarks that a reader needs beside the value and counts, each under a label."""
+    if number.published:
+        yield (
+            "evidence",
+            NO_EVIDENCE if number.is_published else f"none here for {', '.join(number.published)}",
+        )
+    if number.sd is not None:
+        yield "sd", f"{figure(number.sd)} over {counted(number.counts.get(number.unit, 0), number.unit)}"
     if number.coverage.missing:
         yield "missing", reasons(number.coverage.missing)
     if number.bounds:
@@ -154,7 +171,7 @@ def remarks(number: Number) -> Iterator[tuple[str, str]]:
         )
     if number.thresholds:
         yield "threshold", ", ".join(f"{name} {figure(value)}" for name, value in number.thresholds.items())
-    if number.uncertainty.note:
+    if number.uncertainty.note and not number.is_published:
         yield "note" if number.interval or number.value is None else "no interval", number.uncertainty.note
 
 
@@ -169,8 +186,8 @@ def method_line(number: Number) -> str:
     """How a number's interval was made, and its standard error."""
     how = number.uncertainty
     strata = f" in {how.strata:,} strata" if how.strata > 1 else ""
-    over = clustering(how)
-    return f"{_METHODS[how.method or 'jackknife-t']} over {over}{strata}; standard error {figure(number.se)}"
+    over = f" over {clustering(how)}{strata}" if how.clusters else ""
+    return f"{_METHODS[how.method or 'jackknife-t']}{over}; standard error {figure(number.se)}"
 
 
 def p_value(p: float | None) -> str:

@@ -174,14 +174,15 @@ def _audited(
 ) -> Iterable[AuditedNumber]:
     for number, citations in scope.numbers:
         fresh, standing = reproduction.value_of(number), planning.standing(number)
+        published = scope.catalog.result(number.id).published
         yield AuditedNumber(
             id=number.id,
             name=number.label,
             value=fresh.value if fresh else None,
             reproduced=reproduction.reproduced(number),
-            label=standing.label,
+            label="published" if published and not number.record.runs else standing.label,
             plan=standing.plan.label if standing.plan else None,
-            note=standing.note,
+            note=f"no evidence here for {listing(published, 3)}" if published else standing.note,
             places=tuple(dict.fromkeys(citation.place for citation in citations if citation.place)),
             sealed=None if sealed is None else scope.catalog.commit_of(number.id).place <= sealed,
         )

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations, pairwise
@@ -12,13 +12,14 @@ from evalledger.engine.runs import Runs
 from evalledger.errors import DamageError, ErasedError, listing
 from evalledger.pairing.content import filter_content, name_of, policy_content, rule_content
 from evalledger.pairing.matching import Matcher
+from evalledger.statistics.derived.statistic import compared_within, innermost
 from evalledger.statistics.registry import statistic_of
 from evalledger.store import Store, Stored
 from evalledger.trust.audit.scope import Citation, Fault, Scope, grouped, named
 from evalledger.views.wording import counted
 from evalledger_schemas.base import Record, split_version
 from evalledger_schemas.numbers import Alternative, Number
-from evalledger_schemas.records import Dataset, References, Run
+from evalledger_schemas.records import Dataset, NumberRecord, References, Run
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class _CitedCell:
     system: Hashable
     """Who is scored: a checkpoint with its settings."""
     label: str
+    record: NumberRecord
+    """The cited number's own or, where that is derived, an input's."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ def side_by_side(scope: Scope) -> Iterator[Fault]:
     populations = _Populations(scope.store)
     for column in _columns_of(scope):
         yield from _mixed_evaluators(scope, column)
-        if statistic_of(column.cells[0].citation.number.record).is_between_sets:
+        if statistic_of(column.cells[0].record).is_between_sets:
             yield from _unequal_sample_size(scope, column)
         else:
             yield from _unequal_populations(scope, column, populations)
@@ -59,39 +62,41 @@ def side_by_side(scope: Scope) -> Iterator[Fault]:
 def _columns_of(scope: Scope) -> Iterator[_CitedColumn]:
     """The columns among the cited numbers."""
 
-    def cell(citation: Citation, run_ids: Sequence[str], label: str | None) -> _CitedCell:
-        runs = [scope.catalog.get(run_id, Run) for run_id in run_ids]
-        first = runs[0].record
-        system = scope.content(first.checkpoint) or runs[0].id, json.dumps(first.settings, sort_keys=True)
-        return _CitedCell(citation, scope.result(citation), runs, system, label or runs[0].label)
+    catalog = scope.catalog
 
-    def heading(citation: Citation) -> Hashable:
-        record = citation.number.record
-        return (
-            citation.table,
-            record.statistic,
-            scope.result(citation).metric,
-            frozenset(record.slice.items()),
+    def cell(citation: Citation, number: Stored[NumberRecord], run_ids: Sequence[str] = ()) -> _CitedCell:
+        runs = [catalog.get(run_id, Run) for run_id in run_ids or number.record.runs]
+        first, label = runs[0].record, None if run_ids else number.record.name
+        system = scope.content(first.checkpoint) or runs[0].id, json.dumps(first.settings, sort_keys=True)
+        return _CitedCell(
+            citation, catalog.result(number.id), runs, system, label or runs[0].label, number.record
         )
 
-    tabled = [
-        citation
-        for citation in scope.citations
-        if citation.table and statistic_of(citation.number.record).is_of_checkpoint
-    ]
-    for citations in grouped(tabled, heading).values():
-        if len(citations) > 1:
-            yield _CitedColumn(
-                citations[0].table or "",
-                [
-                    cell(citation, citation.number.record.runs, citation.number.label)
-                    for citation in citations
-                ],
+    def heading(pair: tuple[Citation, Stored[NumberRecord]]) -> Hashable:
+        record = pair[1].record
+        return record.statistic, catalog.result(pair[1].id).metric, frozenset(record.slice.items())
+
+    def columns(title: str, pairs: Iterable[tuple[Citation, Stored[NumberRecord]]]) -> Iterator[_CitedColumn]:
+        measured = (
+            pair for pair in pairs if pair[1].record.runs and statistic_of(pair[1].record).is_of_checkpoint
+        )
+        for alike in grouped(measured, heading).values():
+            if len(alike) > 1:
+                yield _CitedColumn(title, [cell(*pair) for pair in alike])
+
+    # A derived number stands in a table for its inputs.
+    for table, citations in grouped(scope.citations, lambda citation: citation.table).items():
+        if table:
+            yield from columns(
+                table, ((cited, given) for cited in citations for given in innermost(catalog, cited.number))
             )
     for number, (first, *_) in scope.numbers:
-        if statistic_of(number.record).is_difference:
-            sides = [cell(first, run_ids, None) for run_ids in (number.record.against, number.record.runs)]
-            yield _CitedColumn(f"the {named(number)}", sides, paired=True)
+        for compared in compared_within(catalog, number):
+            yield from columns(f"the {named(number)}", ((first, given) for given in compared))
+        for given in innermost(catalog, number):
+            if statistic_of(given.record).is_difference:
+                sides = [cell(first, given, run_ids) for run_ids in (given.record.against, given.record.runs)]
+                yield _CitedColumn(f"the {named(given)}", sides, paired=True)
 
 
 Trait = Callable[[_CitedCell], Hashable]
@@ -239,7 +244,7 @@ def _unequal_populations(scope: Scope, column: _CitedColumn, populations: _Popul
     datasets, one_roster = _families(scope, "dataset"), _is_on_one_roster(scope, column)
 
     def where(cell: _CitedCell) -> str | None:
-        return stored_definition(scope.catalog, cell.citation.number.record).where
+        return stored_definition(scope.catalog, cell.record).where
 
     def population(cell: _CitedCell) -> Hashable:
         asked = None if one_roster else frozenset(populations.of(run.id) for run in cell.runs)
@@ -301,7 +306,7 @@ def _unequal_sample_size(scope: Scope, column: _CitedColumn) -> Iterator[Fault]:
         "unequal-sample-size",
         column,
         sizes,
-        lambda cell: cell.citation.number.record.against,
+        lambda cell: cell.record.against,
         lambda cell: f"has {sizes(cell)} samples",
         "A distance's bias depends on the sample size. Compute all at one size.",
     )
@@ -309,7 +314,7 @@ def _unequal_sample_size(scope: Scope, column: _CitedColumn) -> Iterator[Fault]:
 
 def _fragile_ranking(scope: Scope, column: _CitedColumn) -> Iterator[Fault]:
     def definition(cell: _CitedCell) -> Hashable:
-        stated = stored_definition(scope.catalog, cell.citation.number.record)
+        stated = stored_definition(scope.catalog, cell.record)
         rule = rule_content(stated.rule, cell.runs[0].record.levels), policy_content(stated.rule.missing)
         return rule, stated.where, _evaluators(scope, cell), _families(scope, "dataset")(cell)
 
@@ -332,7 +337,9 @@ def _fragile_ranking(scope: Scope, column: _CitedColumn) -> Iterator[Fault]:
         order = f"{high.label!r} is above {low.label!r}, but below it under {change}"
         return high, low, f"In {column.title}, {order}. {advice}"
 
-    for cells in grouped(column.cells, definition).values():
+    # The order of a derived number's inputs, such as its seeds, is no claim.
+    shown = (cell for cell in column.cells if cell.number.id == cell.citation.number.id)
+    for cells in grouped(shown, definition).values():
         yield from _faults_among(scope, "fragile-ranking", cells, find)
 
 

@@ -154,7 +154,7 @@ class Planning:
             yield from self._partial_family(plan, by_plan.get(plan.id, []))
 
     def _under_each_plan(self, number: Stored[NumberRecord]) -> list[PlanStatus]:
-        if not self._earlier.plans:
+        if not (self._earlier.plans and number.record.runs):
             return []
         in_force = self._earlier.in_force(number)
         found = [standing for plan in in_force if (standing := _standing(self._runs, plan, number))]

@@ -67,8 +67,10 @@ def superseded(scope: Scope) -> Iterator[Fault]:
 
 def unpinned(scope: Scope) -> Iterator[Fault]:
     """`unpinned`: a record has no files, and no address and revision, to say what it is."""
+    # What only a published value cites was never run here, and could not be pinned.
+    used = {stored.id for run, _ in scope.of_kind(Run) for stored in scope.lineage(run.id)}
     for stored, citations in scope.of_kind(Pinnable):
-        if not stored.record.pinned and not _is_protocol(stored.record):
+        if stored.id in used and not stored.record.pinned and not _is_protocol(stored.record):
             roster = "items, " if isinstance(stored.record, Dataset) else ""
             message = (
                 f"Nothing says what the {named(stored)} is. Declare it with {roster}files, or uri and revision "

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 
 from evalledger.errors import DamageError, InputError, listing
+from evalledger.statistics.derived.statistic import innermost
 from evalledger.statistics.reconstruct import Reconstructor, in_reading_order
 from evalledger.statistics.registry import statistic_of
 from evalledger.store import Stored
@@ -100,10 +101,15 @@ def _by_run(
     badness: Callable[[Number], float],
     say: Callable[[Number], str],
 ) -> Iterator[Fault]:
-    """One fault for each run with failing numbers. `say` describes the worst of them."""
-    failing = [citation for citation in scope.citations if fails(scope.result(citation))]
-    for citations in grouped(failing, lambda citation: citation.number.record.runs).values():
-        worst = max(citations, key=lambda citation: badness(scope.result(citation)))
-        alone = len({citation.number.id for citation in citations}) == 1
-        chief = worst.number if alone else scope.evaluated(worst.number)[0]
-        yield Fault(code, [chief], f"The {named(worst.number)} {say(scope.result(worst))}", citations)
+    """One fault for each run with failing numbers, among those cited and their inputs. `say` describes the worst."""
+    catalog = scope.catalog
+    cited = (
+        (number, citation) for citation in scope.citations for number in innermost(catalog, citation.number)
+    )
+    failing = [pair for pair in cited if pair[0].record.runs and fails(catalog.result(pair[0].id))]
+    for pairs in grouped(failing, lambda pair: pair[0].record.runs).values():
+        worst = max((number for number, _ in pairs), key=lambda number: badness(catalog.result(number.id)))
+        alone = len({number.id for number, _ in pairs}) == 1 and worst.record.name
+        chief = worst if alone else scope.evaluated(worst)[0]
+        citations = list({id(citation): citation for _, citation in pairs}.values())
+        yield Fault(code, [chief], f"The {named(worst)} {say(catalog.result(worst.id))}", citations)
