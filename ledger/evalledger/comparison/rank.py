@@ -21,7 +21,7 @@ from evalledger.comparison.subjects import (
 from evalledger.engine.definition import make_plan, stored_definition
 from evalledger.engine.direction import ADVICE, GivenDirections
 from evalledger.engine.runs import Runs
-from evalledger.errors import InputError, listing, notices
+from evalledger.errors import InputError, NotFoundError, listing, notices, suggestion
 from evalledger.pairing.bridges import AggregateSide, differing_factors
 from evalledger.pairing.content import combination, filter_content, name_of, record_content
 from evalledger.pairing.contrast import Side
@@ -30,11 +30,28 @@ from evalledger.pairing.power import adjusted_together
 from evalledger.statistics.contrast import values_by_choice
 from evalledger.statistics.reconstruct import Reconstructor
 from evalledger.statistics.registry import statistic_of
-from evalledger.statistics.report import flattened, record_numbers, select_runs, unretracted
+from evalledger.statistics.report import (
+    ComputedNumber,
+    filled_name,
+    flattened,
+    record_numbers,
+    select_runs,
+    slice_fields,
+    unretracted,
+)
 from evalledger.statistics.rivals import Rivals
 from evalledger.store import Catalog, Store, Stored
 from evalledger.views.wording import slice_label
-from evalledger_schemas.comparisons import Board, Entry, GridColumn, Paired, PairTest, Ranking
+from evalledger_schemas.comparisons import (
+    Board,
+    Entry,
+    GridColumn,
+    Leader,
+    Outcome,
+    Paired,
+    PairTest,
+    Ranking,
+)
 from evalledger_schemas.numbers import Number
 from evalledger_schemas.options import Adjustment, PairedOptions, RankOptions
 from evalledger_schemas.records import Claim, NumberRecord, Release, Run
@@ -47,32 +64,119 @@ _MOST_REVERSALS_NAMED = 10
 def rank(store: Store, patterns: Sequence[str | Sequence[str]], options: RankOptions) -> Ranking:
     """Rank the runs, numbers or releases that the patterns name."""
     reconstructor = Reconstructor(store)
+    runs, recording = reconstructor.runs, list[ComputedNumber]()
     if options.pairwise:
-        return _rank_votes(reconstructor, patterns, options)
-    sides, given = _entries(reconstructor, patterns, options)
-    return _rank_with_notes(reconstructor.runs, sides, options, given)
+        contests, recording = _contests_of_votes(reconstructor, patterns, options)
+    else:
+        sides, given = _entries(reconstructor, patterns, options)
+        contests = _contests(runs, sides, options, given)
+    boards = _boards_with_notes(contests, options.adjust)
+    baselines = _baselines(contests, boards, options.baseline)
+    for at, (rivals, baseline) in enumerate(zip(contests, baselines, strict=True)):
+        leader, computed = _leader(rivals, boards[at], baseline, None if options.pairwise else options.name)
+        boards[at] = boards[at].model_copy(update={"leader": leader})
+        recording += computed
+    if options.name is not None:
+        if not any(found.record.name for found in recording):
+            lacking = "no entrant has a strength" if options.pairwise else "no board has a leader"
+            raise InputError(f"--name: {lacking}, so nothing was recorded. Leave it out to see why.")
+        record_numbers(store, "rank", recording, supersede=options.supersede)
+    return _ranking(
+        runs, [(board, rivals.sides) for board, rivals in zip(boards, contests, strict=True)], options.adjust
+    )
 
 
-def _rank_votes(
+def _contests_of_votes(
     reconstructor: Reconstructor, patterns: Sequence[str | Sequence[str]], options: RankOptions
-) -> Ranking:
-    """A board of strengths for each run of votes. With a name, the strengths are recorded."""
+) -> tuple[list[Rivals], list[ComputedNumber]]:
+    """The entrants of each run of votes, and their strengths as they would be recorded."""
     from evalledger.statistics.pairwise.statistic import strengths
 
     runs = reconstructor.runs
     fitted = [strengths(reconstructor, run_id, options) for run_id in select_runs(runs, patterns)]
     contests = [Rivals(runs, [side for side, _ in entrants]) for entrants in fitted]
-    ranking = _ranking(
-        runs, [(_board(rivals, options.adjust), rivals.sides) for rivals in contests], options.adjust
-    )
-    if options.name is not None:
-        computed = [number for entrants in fitted for _, number in entrants]
-        if not any(number.record.name for number in computed):
+    return contests, [computed for entrants in fitted for _, computed in entrants]
+
+
+def _baselines(contests: Sequence[Rivals], boards: Sequence[Board], text: str | None) -> list[Side | None]:
+    """On each board, the entry that has this name, or whose number or run has it."""
+    if text is None:
+        return [None] * len(contests)
+    catalog = contests[0].runs.catalog
+    ids = set()
+    with suppress(InputError):
+        ids = {stored.id for stored in catalog.select(text)}
+    found: list[Side | None] = []
+    for rivals, board in zip(contests, boards, strict=True):
+        named = [
+            side
+            for side, entry in zip(rivals.sides, board.entries, strict=True)
+            if text in (entry.entrant, side.number.run)
+            or side.number.id in ids
+            or ids & set(side.record.runs)
+        ]
+        if len(named) > 1:
             raise InputError(
-                "--name: no entrant has a strength, so nothing was recorded. Leave it out to see why."
+                f"--baseline: {text!r} could be any of {listing(side.label for side in named)}. Name one."
             )
-        record_numbers(reconstructor.store, "rank", computed, supersede=options.supersede)
-    return ranking
+        if named and named[0].number.value is None:
+            raise InputError(
+                f"--baseline: {text!r} has no value: {named[0].number.uncertainty.note}. Name another."
+            )
+        found.append(named[0] if named else None)
+    if not any(found):
+        names = [entry.entrant for board in boards for entry in board.entries]
+        raise InputError(f"--baseline: no board has an entry {text!r}. {suggestion(text, names)}")
+    if without := [board.metric for board, side in zip(boards, found, strict=True) if not side]:
+        notices.warning(
+            "The baseline %r is not on the board of %s, so its leader is not tested.", text, listing(without)
+        )
+    return found
+
+
+def _leader(
+    rivals: Rivals, board: Board, baseline: Side | None, template: str | None
+) -> tuple[Leader | None, list[ComputedNumber]]:
+    """A board's leader, and its numbers as they would be recorded. One entry alone was not chosen."""
+    from evalledger.statistics.best import Selection
+
+    selection, asked = Selection(rivals, baseline), baseline or template is not None
+    if asked and rivals.higher_is_better is None:
+        raise InputError(
+            f"Nothing says which way is better for {board.metric}, so it has no leader. {ADVICE}"
+        )
+    if baseline and not selection.candidates:
+        raise InputError(
+            f"--baseline: {board.metric} has no other entry with evidence. Name the candidates too."
+        )
+    if rivals.higher_is_better is None or len(selection.candidates) < (1 if asked else 2):
+        return None, []
+    first, names = selection.leader.number, dict(zip(map(id, rivals.sides), board.entries, strict=True))
+    fields = slice_fields(first.slice) | {"metric": first.metric, "evaluator": board.evaluator or "unknown"}
+    name = None if template is None else filled_name(template, fields | {"run": first.run})
+    records = [selection.record(name)]
+    if baseline:
+        records.append(selection.record(name and f"{name}/difference", against_baseline=True))
+    numbers = [selection.number(record) for record in records]
+    outcome: Outcome | None = None
+    if baseline:
+        gain, p = rivals.sign * (numbers[1].value or 0), numbers[1].p
+        apart = p is not None and p < 1 - numbers[1].uncertainty.confidence
+        outcome = "incomparable" if p is None else "tied" if not apart else "better" if gain > 0 else "worse"
+    leader = Leader(
+        entrant=names[id(selection.leader)].entrant,
+        candidates=len(selection.candidates),
+        number=numbers[0],
+        baseline=names[id(baseline)].entrant if baseline else None,
+        versus_baseline=numbers[1] if baseline else None,
+        outcome=outcome,
+    )
+    inputs = tuple(
+        ComputedNumber(side.definition, side.record, side.number)
+        for side in rivals.valued
+        if isinstance(side, AggregateSide)
+    )
+    return leader, [ComputedNumber(None, *pair, inputs=inputs) for pair in zip(records, numbers, strict=True)]
 
 
 def rank_for_print(
@@ -85,7 +189,16 @@ def rank_for_print(
     )
     named = reporting.model_copy(update={"name": "published"})
     sides = [compute() for _, compute in computed_sides(runs, run_ids, named, given)]
-    return _rank_with_notes(runs, sides, options, given), sides
+    return rank_sides(runs, sides, options, given), sides
+
+
+def rank_sides(runs: Runs, sides: Sequence[Side], options: PairedOptions, given: GivenDirections) -> Ranking:
+    """Rank numbers that have been computed, without looking for leaders."""
+    contests = _contests(runs, sides, options, given)
+    boards = zip(
+        _boards_with_notes(contests, options.adjust), (rivals.sides for rivals in contests), strict=True
+    )
+    return _ranking(runs, list(boards), options.adjust)
 
 
 def rankings_of(reconstructor: Reconstructor, numbers: Iterable[Number], *, most_pairs: int) -> list[Ranking]:
@@ -131,7 +244,9 @@ def rankings_of(reconstructor: Reconstructor, numbers: Iterable[Number], *, most
                     rivals = Rivals(
                         runs, [_with_workings(reconstructor, side) for side in sides] if tested else sides
                     )
-                    boards.append((_board(rivals, adjustment, tested=tested), rivals.sides))
+                    board = _board(rivals, adjustment, tested=tested)
+                    leader = _leader(rivals, board, None, None)[0] if tested else None
+                    boards.append((board.model_copy(update={"leader": leader}), rivals.sides))
                     most_pairs -= pairs * tested
         if boards:
             rankings.append(_ranking(runs, boards, adjustment))
@@ -152,6 +267,11 @@ def _entries(
     """The entries, and the directions that the options give to their metrics."""
     runs, texts = reconstructor.runs, flattened(patterns)
     groups = [_rankable(runs.catalog, text, prefer_runs=defines_numbers(options)) for text in texts]
+    if texts and options.baseline and not _is_among(options.baseline, groups, runs.catalog):
+        prefer_runs = defines_numbers(options) or groups[0][0].record.kind == "run"
+        with suppress(NotFoundError):  # It may be an entrant.
+            groups.append(_rankable(runs.catalog, options.baseline, prefer_runs=prefer_runs))
+            texts.append(options.baseline)
     run_texts = [text for text, group in zip(texts, groups, strict=True) if group[0].record.kind == "run"]
     numbers = {
         number.id: number
@@ -163,6 +283,10 @@ def _entries(
     if not options.rule:  # a composite may make one entry of many runs
         _require_few_enough(len(run_ids))
     reporting = options_for_runs(runs.catalog, groups, options)
+    if (
+        options.name is not None
+    ):  # The name makes the choice of unit explicit, as it must be for any named number.
+        reporting = reporting.model_copy(update={"name": options.name})
     everyone: list[list[Stored[Any]]] = [
         [runs.catalog.get(run_id, Run) for run_id in run_ids],
         list(numbers.values()),
@@ -174,6 +298,15 @@ def _entries(
     if numbers:
         _require_one_definition(runs, sides)
     return sides, given
+
+
+def _is_among(name: str, groups: Sequence[list[Stored[Any]]], catalog: Catalog) -> bool:
+    """Whether an entry has this name, or is a number of a run or an entrant that has."""
+    return any(
+        name == stored.label or (stored.record.kind == "number" and catalog.result(stored.id).run == name)
+        for group in groups
+        for stored in group
+    )
 
 
 def _require_few_enough(count: int) -> None:
@@ -322,16 +455,20 @@ def _evaluators(runs: Runs, side: Side) -> Hashable:
     )
 
 
-def _rank_with_notes(
+def _contests(
     runs: Runs, sides: Sequence[Side], options: PairedOptions, given: GivenDirections
-) -> Ranking:
+) -> list[Rivals]:
+    """The rivals of each board."""
     if len({_evaluators(runs, side) for side in sides if side.record.runs}) > 1:
         notices.info("The runs have different evaluators, so each evaluator has a board of its own.")
-    contests = [
+    return [
         Rivals(runs, entries, same_items=options.same_items, given=given)
         for entries in _by_board(runs, sides)
     ]
-    boards = [(_board(rivals, options.adjust), rivals.sides) for rivals in contests]
+
+
+def _boards_with_notes(contests: Sequence[Rivals], adjustment: Adjustment) -> list[Board]:
+    boards = [_board(rivals, adjustment) for rivals in contests]
     if remeasured := dict.fromkeys(pair for rivals in contests for pair in rivals.remeasured):
         notices.info(
             "Re-measurements of the same outputs say nothing of the model, and are not told apart: %s.",
@@ -345,7 +482,7 @@ def _rank_with_notes(
             listing(unknown),
             ADVICE,
         )
-    return _ranking(runs, boards, options.adjust)
+    return boards
 
 
 def _ranking(runs: Runs, boards: Sequence[tuple[Board, Sequence[Side]]], adjustment: Adjustment) -> Ranking:

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
+from evalledger.engine.definition import stored_definition
 from evalledger.engine.direction import NOT_GIVEN, GivenDirections, common_direction, direction_of
 from evalledger.engine.evaluation import ComponentCache, Evaluation
 from evalledger.engine.runs import Runs
@@ -17,10 +19,21 @@ from evalledger.pairing.contrast import Context, Side
 from evalledger.pairing.matching import Match, MatchedRun, Matcher, is_remeasurement
 from evalledger.pairing.paired import Difference, rescored_amount
 from evalledger.pairing.power import adjusted_together
+from evalledger.statistics.protocol import Recomputed
 from evalledger.statistics.registry import statistic_of
 from evalledger.statistics.unpaired import unpaired_test
+from evalledger.store import Catalog
 from evalledger_schemas.comparisons import Paired
 from evalledger_schemas.options import Adjustment, CompareOptions
+
+
+def side_of(catalog: Catalog, fresh: Recomputed[Any]) -> Side:
+    """A recorded number that was computed again, ready to be compared or ranked."""
+    if fresh.evaluation is None:
+        return Side(fresh.record, fresh.number, workings=fresh.workings)
+    return AggregateSide.of(
+        fresh.record, fresh.number, stored_definition(catalog, fresh.record), fresh.evaluation
+    )
 
 
 class Rivals:
