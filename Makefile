@@ -31,13 +31,15 @@ bench-coverage: $(VENV)/.dev
 	$(BIN)/python benchmarks/bench_gate.py
 	$(BIN)/python benchmarks/bench_distance_coverage.py
 	$(BIN)/python benchmarks/bench_agreement.py coverage
+	$(BIN)/python benchmarks/bench_ranking_coverage.py
 
 bench-peers: .venv-peers/.ready
 	.venv-peers/bin/python benchmarks/peers/trackers.py
+	.venv-peers/bin/python benchmarks/peers/preferences.py
 
 .venv-peers/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install -q -e . mlflow pandas trackio
+	.venv-peers/bin/pip install -q -e . evalica mlflow pandas trackio
 	touch $@
 
 schemas: $(VENV)/.base

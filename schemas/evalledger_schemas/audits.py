@@ -19,6 +19,7 @@ WAIVABLE: dict[str, Severity] = {
     "shared-representation": "warning",
     "not-held-out": "warning",
     "reused-final-set": "warning",
+    "best-of-many": "warning",
     "low-coverage": "warning",
     "unexplained-missing": "warning",
     "few-clusters": "warning",

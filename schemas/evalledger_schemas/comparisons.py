@@ -356,6 +356,21 @@ class PairTest(Model):
     p_adjusted: float | None
 
 
+class Leader(Model):
+    """The best entry of a board, with the figures that allow for its having been picked on this set."""
+
+    entrant: str
+    candidates: int
+    """How many it was the best of. The baseline and published values are not among them."""
+    number: Number
+    """Its value, with an interval that holds for all the candidates at once."""
+    baseline: str | None = None
+    versus_baseline: Number | None = None
+    """The leader minus the baseline. Its interval and p hold for all the candidates at once."""
+    outcome: Outcome | None = None
+    """Of that test."""
+
+
 class Board(Model):
     """The runs that one evaluator scored on one metric."""
 
@@ -367,6 +382,8 @@ class Board(Model):
     """How many items were asked of every entry. Null where the entries are not aggregates of rows."""
     entries: tuple[Entry, ...]
     pairs: tuple[PairTest, ...]
+    leader: Leader | None = None
+    """Null where the direction is unknown, there is one entry, or nothing was tested."""
     preferences: Preferences | None = None
     """For a board of pairwise votes."""
 

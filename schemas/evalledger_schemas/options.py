@@ -603,7 +603,15 @@ class RankOptions(PairedOptions):
         (),
         metavar="LEFT,RIGHT,WINNER",
     )
-    name: str | None = option("With --pairwise, record each strength, as NAME/{entrant}.")
+    baseline: Text | None = option(
+        "Test the leader against this run, number or entrant, allowing for the choice.",
+        metavar="NAME",
+        complete="run",
+    )
+    name: str | None = option(
+        "Record the leader, and its test as NAME/difference. May hold {metric}, {slice}, {evaluator}. "
+        "With --pairwise, record each strength, as NAME/{entrant}."
+    )
     supersede: bool = _SUPERSEDE
 
     @model_validator(mode="after")

@@ -194,6 +194,7 @@ def rank(entries: tuple[str, ...], markdown: bool, **options: Any) -> None:
     Examples:
       evl rank 'table1/*'
       evl rank 'models/*' --metric score --unit subject --missing exclude
+      evl rank 'sweep/*' --baseline main --name best
       evl rank votes --pairwise left,right,winner --name arena
     """
     emit(open_ledger().rank(*entries, **options), markdown=markdown)

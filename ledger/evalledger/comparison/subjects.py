@@ -26,6 +26,7 @@ from evalledger.pairing.contrast import Side
 from evalledger.statistics.reconstruct import Reconstructor
 from evalledger.statistics.registry import statistic_of
 from evalledger.statistics.report import POLICY_ADVICE, number_record, planned, requested
+from evalledger.statistics.rivals import side_of
 from evalledger.store import Catalog, Stored
 from evalledger_schemas.base import Record, fold_header
 from evalledger_schemas.options import CompareOptions, DefinitionOptions, PairedOptions, ReportOptions
@@ -77,14 +78,7 @@ def recorded_side(reconstructor: Reconstructor, stored: Stored[NumberRecord]) ->
         raise DamageError(
             f"The number {stored.label!r} does not reproduce: {'; '.join(found.differences)}. Run `evl verify`."
         )
-    if found.evaluation is None:
-        return Side(stored.record, found.number, workings=found.workings)
-    return AggregateSide.of(
-        stored.record,
-        found.number,
-        stored_definition(reconstructor.runs.catalog, stored.record),
-        found.evaluation,
-    )
+    return side_of(reconstructor.catalog, found)
 
 
 def computed_sides(

@@ -57,6 +57,10 @@ def _built_in(name: str) -> type[Statistic[Any]] | None:
             from evalledger.statistics.pairwise.statistic import Strength
 
             return Strength
+        case "best":
+            from evalledger.statistics.best import Best
+
+            return Best
     return None
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from evalledger.views.blocks import Badge, Block, Card, Cell, Standing, Table, Text
+from evalledger.views.blocks import Badge, Block, Card, Cell, Facts, Standing, Table, Text
 from evalledger.views.explanations import NUMBER_COLUMNS, number_values
 from evalledger.views.items import item_cards, outcome_counts, outcome_lines
 from evalledger.views.preferences import vote_cards, vote_facts
@@ -29,6 +29,7 @@ from evalledger_schemas.comparisons import (
     Gate,
     GridColumn,
     History,
+    Leader,
     Outcome,
     Paired,
     Ranking,
@@ -378,9 +379,34 @@ def board_card(board: Board) -> Card:
         shared = f"{counted(board.shared_items, 'item')} asked" if board.shared_items else "No item was asked"
         alike = "; the values on them are as reported" if _same_on_shared(board) else ""
         blocks.append(Text(f"  {shared} of every run{alike}."))
+    if board.leader:
+        blocks.append(_leader_facts(board.leader))
     if board.preferences:
         blocks.append(vote_facts(board, board.preferences))
     return Card(f"{board.metric} by {evaluator}; unit {units}; {directions[board.higher_is_better]}", blocks)
+
+
+def _leader_facts(leader: Leader) -> Facts:
+    """The leader's interval and test, which allow for the choice."""
+    number, test = leader.number, leader.versus_baseline
+    interval = f"{confidence(number)} {span(number.interval)}" if number.interval else "no interval"
+    choice = f", allowing for its being the best of {leader.candidates:,}" * bool(
+        number.interval and leader.candidates > 1
+    )
+    facts = [("leader", f"{leader.entrant} {figure(number.value)}, {interval}{choice}")]
+    if test:
+        found = {"better": "better than", "worse": "worse than", "tied": "tied with"}.get(
+            leader.outcome or "", "not tested against"
+        )
+        tested = (
+            f", {confidence(test)} {span(test.interval, signed=True)}, p {p_value(test.p)}"
+            if test.interval
+            else f"; {test.uncertainty.note}"
+        )
+        facts.append(("baseline", f"{found} {leader.baseline}: {_signed(test.value)}{tested}"))
+    if names := [recorded.name for recorded in (number, test) if recorded and recorded.name]:
+        facts.append(("recorded", ", ".join(names)))
+    return Facts(facts)
 
 
 def _same_on_shared(board: Board) -> bool:

@@ -11,7 +11,7 @@ from evalledger.errors import DamageError, InputError, listing, notices
 from evalledger.statistics.reconstruct import Recheck, Reconstructor
 from evalledger.store import Store, Stored
 from evalledger.store.journal import JOURNAL
-from evalledger.trust.audit import fairness, holdout, provenance, support
+from evalledger.trust.audit import fairness, holdout, provenance, selection, support
 from evalledger.trust.audit.planning import Planning
 from evalledger.trust.audit.scope import (
     Citation,
@@ -24,7 +24,7 @@ from evalledger.trust.audit.scope import (
 )
 from evalledger.trust.bundle import BundleStore
 from evalledger.trust.manuscripts.checks import bind, cited_numbers, manuscript_findings
-from evalledger.trust.manuscripts.figures import Manuscripts
+from evalledger.trust.manuscripts.figures import Binding, Manuscripts
 from evalledger.trust.seals import check_seal
 from evalledger.trust.verify import check_chain, check_events, noting_damage
 from evalledger_schemas.audits import WAIVABLE, Audit, AuditedNumber, Finding, Severity
@@ -45,6 +45,7 @@ CHECKS: tuple[Check, ...] = (
     provenance.shared_representation,
     holdout.not_held_out,
     holdout.reused_final_set,
+    selection.best_of_many,
     support.low_coverage,
     support.unexplained_missing,
     support.few_clusters,
@@ -119,7 +120,12 @@ def _scope(
     citations = [
         *(ledger_citations(catalog) if whole else ()),
         *(
-            Citation(number, binding.where, binding.group and f"the table at {binding.group}")
+            Citation(
+                number,
+                binding.where,
+                binding.group and f"the table at {binding.group}",
+                of_interval=_shows_error(binding),
+            )
             for binding, number in cited_numbers(manuscripts, catalog)
         ),
         *(release_citations(catalog, release) if release else ()),
@@ -127,6 +133,12 @@ def _scope(
     if not citations:
         notices.warning("No named number was audited. Record one with `evl report --name`, and cite it.")
     return Scope(store, catalog, citations, release, whole, MIN_COVERAGE if least is None else least)
+
+
+def _shows_error(binding: Binding) -> bool:
+    return any(figure.role == "spread" for figure in binding.figures) or bool(
+        {"low", "high", "se", "margin", "p"} & set(binding.options)
+    )
 
 
 class _Reproduction:

@@ -29,6 +29,8 @@ class Citation:
     """What sets it beside other numbers: a table, a release, or the first folder of its name."""
     released: bool = False
     """Whether it is the audited release that cites it."""
+    of_interval: bool = False
+    """Whether a manuscript shows its interval, standard error or p."""
 
 
 @dataclass(frozen=True)
