@@ -98,6 +98,15 @@ def test_prompts_and_raters_count_however_the_run_was_recorded(ledger, levels):
     assert number.interval == pytest.approx(named.interval)
 
 
+@pytest.mark.parametrize("levels", ["item,rater", "rater,item"])
+def test_items_that_every_rater_saw_cross_the_raters(ledger, levels):
+    items = synthetic(votes=60).rename(columns={"vote": "item"}).drop(columns="prompt")
+    frame = pd.concat([items.assign(rater=rater) for rater in range(5)])
+    alone = board_of(ledger, items.drop(columns="rater"), "item").entries[0].number
+    number = board_of(ledger, frame, levels).entries[0].number
+    assert number.uncertainty.cluster == "item and rater" and number.se == pytest.approx(alone.se, rel=0.15)
+
+
 def test_repeating_every_vote_adds_no_certainty(ledger):
     frame = synthetic(by_prompt=1.0).drop(columns="rater")
     once = board_of(ledger, frame).entries[0].number

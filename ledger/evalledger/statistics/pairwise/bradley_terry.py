@@ -94,20 +94,18 @@ def _joint(variances: Sequence[Variance], independent: Floats) -> Errors:
     return Errors(np.where(base.clusters > 1, np.sqrt(total), np.nan), freedom, base.clusters, alone)
 
 
-def _errors_of_means(
-    votes: Votes, groups: Integers, residuals: Floats, weights: Floats, independent: Floats
-) -> Errors:
-    """The errors of one weighted mean for each group of votes, from each vote's weighted residual."""
-    count, totals = len(independent), np.bincount(groups, weights)
+def _errors_of_means(votes: Votes, groups: Integers, residuals: Floats, independent: Floats) -> Errors:
+    """The errors of one mean for each group of votes, from each vote's residual."""
+    count, sizes = len(independent), np.bincount(groups)
 
     def variance(source: Source) -> Variance:
         cells = renumbered(source.of_vote * count + groups)
         of_cell = np.empty(int(cells.max()) + 1, np.int64)
         of_cell[cells] = groups
-        shares, clusters = np.bincount(cells, weights) / totals[of_cell], np.bincount(of_cell).astype(float)
-        shifts = np.bincount(cells, residuals) / totals[of_cell] / (1 - _DELETED * shares)
+        within, clusters = np.bincount(cells), np.bincount(of_cell).astype(float)
+        shifts = np.bincount(cells, residuals) / np.maximum(sizes[of_cell] - within, 1)
         values = np.bincount(of_cell, shifts * shifts) * (1 - 1 / clusters)
-        return Variance(values, clusters, 1 / np.bincount(of_cell, shares * shares))
+        return Variance(values, clusters, sizes * sizes / np.bincount(of_cell, within * within))
 
     return _joint(list(map(variance, votes.clusterings)), independent)
 
@@ -153,11 +151,96 @@ def strengths_of(wins: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class _Spread:
-    """How the strengths vary over one source. The counts are by entrant."""
+    """How the parameters vary over one source. The counts are by parameter."""
 
     covariance: Floats
     clusters: Floats
     effective: Floats
+
+
+class _Jackknife:
+    """Deletes clusters from a fit. A position bias, if the fit has one, is the parameter after the strengths."""
+
+    def __init__(self, votes: Votes, expected: Floats, inverse: Floats) -> None:
+        """`expected` is each vote's fitted outcome, and `inverse` that of the information."""
+        self._votes, self._inverse, self._biased = votes, inverse, len(inverse) > votes.entrants
+        self._residuals, self._weights = votes.outcomes - expected, expected * (1 - expected)
+        self._leverages = self._weights * _of_pairs(inverse)[votes.left, votes.right]
+        # Ties make votes vary less than coin tosses. One toss is added, so that nothing but ties still has an error.
+        dispersion = (np.square(self._residuals).sum() + 0.25) / (self._weights.sum() + 0.25)
+        self.independent: Floats = inverse * dispersion
+        """The covariance if the votes were independent."""
+
+    def _by_parameter(self, source: Source, values: Floats, sign: int) -> sparse.csr_array:
+        """A matrix of each cluster's total for each parameter. The right entrant's part has this sign."""
+        votes, parts = self._votes, 2 + self._biased
+        parameters = np.concatenate(
+            [votes.left, votes.right, np.full_like(votes.left, votes.entrants)][:parts]
+        )
+        totals = np.concatenate([values, sign * values, values][:parts])
+        return sparse.csr_array(
+            (totals, (np.tile(source.of_vote, parts), parameters)), (source.count, len(self._inverse))
+        )
+
+    def _information(self, rows: Integers, met: Integers) -> Floats:
+        """That which some votes hold of the parameters that they touch."""
+        left, right = (np.searchsorted(met, side[rows]) for side in (self._votes.left, self._votes.right))
+        weights = self._weights[rows]
+        between = _between(left, right, weights, len(met))
+        information = np.diag(between.sum(axis=1)) - between
+        if self._biased:
+            information[-1] = information[:, -1] = totals_by(left, weights, len(met)) - totals_by(
+                right, weights, len(met)
+            )
+            information[-1, -1] = weights.sum()
+        return information
+
+    def spread(self, source: Source) -> _Spread:
+        """How the parameters vary over one source."""
+        inverse = self._inverse
+        scores, weights = (
+            self._by_parameter(source, self._residuals, -1),
+            self._by_parameter(source, self._weights, 1),
+        )
+        shares = weights.data / np.bincount(weights.indices, weights.data)[weights.indices]
+        largest, leverage = (
+            np.maximum.reduceat(shares, weights.indptr[:-1]),
+            np.bincount(source.of_vote, self._leverages),
+        )
+        heavy = np.flatnonzero((largest > _SHARE_OF_AN_ENTRANT) | (leverage > _SHARE_OF_THE_FIT))
+        sizes, concentration = np.bincount(source.of_vote), np.zeros(len(inverse))
+        order, starts = np.argsort(source.of_vote, kind="stable") if len(heavy) else heavy, starts_of(sizes)
+        for cluster in heavy.tolist():
+            cells = slice(*scores.indptr[cluster : cluster + 2])
+            met, rows = scores.indices[cells], order[starts[cluster] : starts[cluster] + sizes[cluster]]
+            pulls = self._information(rows, met) @ inverse[met]
+            scores.data[cells] = np.linalg.solve(
+                np.eye(len(met)) - _DELETED * pulls[:, met], scores.data[cells]
+            )
+            # Its share of each variance shows a few clusters that link two crowds of entrants.
+            concentration += np.square((inverse[met] * pulls).sum(axis=0) / np.diag(inverse))
+        dense = scores.nnz > _DENSE * math.prod(scores.shape)
+        squares = (full := scores.toarray()).T @ full if dense else (scores.T @ scores).toarray()
+        return _Spread(
+            inverse @ squares @ inverse * (1 - 1 / source.count),
+            np.bincount(weights.indices).astype(float),
+            1 / np.maximum(np.bincount(weights.indices, shares * shares), concentration),
+        )
+
+    @cached_property
+    def spreads(self) -> list[_Spread]:
+        """One for each of the votes' clusterings."""
+        return list(map(self.spread, self._votes.clusterings))
+
+    def errors(self, parameters: slice) -> Errors:
+        """The error of each of some parameters."""
+        variances = [
+            Variance(
+                np.diag(of.covariance)[parameters].clip(0), of.clusters[parameters], of.effective[parameters]
+            )
+            for of in self.spreads
+        ]
+        return _joint(variances, np.diag(self.independent)[parameters])
 
 
 class Fit:
@@ -166,60 +249,13 @@ class Fit:
     def __init__(self, votes: Votes) -> None:
         self.votes, self.strengths = votes, strengths_of(votes.wins())
         expected = expit(self.strengths[votes.left] - self.strengths[votes.right])
-        self._residuals, self._weights = votes.outcomes - expected, expected * (1 - expected)
-        self._inverse = _covariance(_between(votes.left, votes.right, self._weights, votes.entrants))
-        # Ties make votes vary less than coin tosses. One toss is added, so that nothing but ties still has an error.
-        dispersion = (np.square(self._residuals).sum() + 0.25) / (self._weights.sum() + 0.25)
-        self._independent = self._inverse * dispersion
-
-    def _by_entrant(self, source: Source, of_left: Floats, of_right: Floats) -> sparse.csr_array:
-        """A matrix of each cluster's total for each entrant."""
-        votes = self.votes
-        places = np.tile(source.of_vote, 2), np.concatenate([votes.left, votes.right])
-        return sparse.csr_array((np.concatenate([of_left, of_right]), places), (source.count, votes.entrants))
-
-    def _spread(self, source: Source) -> _Spread:
-        votes, inverse = self.votes, self._inverse
-        scores = self._by_entrant(source, self._residuals, -self._residuals)
-        information = self._by_entrant(source, self._weights, self._weights)
-        shares = information.data / np.bincount(information.indices, information.data)[information.indices]
-        leverage = np.bincount(source.of_vote, self._weights * _of_pairs(inverse)[votes.left, votes.right])
-        largest = np.maximum.reduceat(shares, information.indptr[:-1])
-        heavy = np.flatnonzero((largest > _SHARE_OF_AN_ENTRANT) | (leverage > _SHARE_OF_THE_FIT))
-        sizes, concentration = np.bincount(source.of_vote), np.zeros(votes.entrants)
-        order, starts = np.argsort(source.of_vote, kind="stable") if len(heavy) else heavy, starts_of(sizes)
-        for cluster in heavy.tolist():
-            rows = order[starts[cluster] : starts[cluster] + sizes[cluster]]
-            cells = slice(*scores.indptr[cluster : cluster + 2])
-            met = scores.indices[cells]
-            left, right = (np.searchsorted(met, side[rows]) for side in (votes.left, votes.right))
-            between = _between(left, right, self._weights[rows], len(met))
-            columns = inverse[met]
-            pulls = (np.diag(between.sum(axis=1)) - between) @ columns
-            scores.data[cells] = np.linalg.solve(
-                np.eye(len(met)) - _DELETED * pulls[:, met], scores.data[cells]
-            )
-            # Its share of each strength's variance shows a few clusters that link two crowds of entrants.
-            concentration += np.square((columns * pulls).sum(axis=0) / np.diag(inverse))
-        dense = scores.nnz > _DENSE * math.prod(scores.shape)
-        squares = (full := scores.toarray()).T @ full if dense else (scores.T @ scores).toarray()
-        return _Spread(
-            inverse @ squares @ inverse * (1 - 1 / source.count),
-            np.bincount(information.indices).astype(float),
-            1 / np.maximum(np.bincount(information.indices, shares * shares), concentration),
-        )
-
-    @cached_property
-    def _spreads(self) -> list[_Spread]:
-        return list(map(self._spread, self.votes.clusterings))
+        inverse = _covariance(_between(votes.left, votes.right, expected * (1 - expected), votes.entrants))
+        self._jackknife = _Jackknife(votes, expected, inverse)
 
     @cached_property
     def errors(self) -> Errors:
         """The error of each strength."""
-        variances = [
-            Variance(np.diag(of.covariance).clip(0), of.clusters, of.effective) for of in self._spreads
-        ]
-        return _joint(variances, np.diag(self._independent))
+        return self._jackknife.errors(slice(None))
 
     @cached_property
     def pair_errors(self) -> Errors:
@@ -231,9 +267,9 @@ class Fit:
                 np.minimum(spread.clusters[first], spread.clusters[second]),
                 np.minimum(spread.effective[first], spread.effective[second]),
             )
-            for spread in self._spreads
+            for spread in self._jackknife.spreads
         ]
-        return _joint(variances, _of_pairs(self._independent)[first, second])
+        return _joint(variances, _of_pairs(self._jackknife.independent)[first, second])
 
     def position_bias(self) -> tuple[float, Errors] | None:
         """The log odds that being on the left adds, fitted together with the strengths, and its error.
@@ -260,18 +296,16 @@ class Fit:
             step = float(unexplained @ residuals / information.sum())
             moves = inverse @ by_entrant(residuals) - mimic * step
             if (longest := max(abs(step), np.abs(moves).max())) < 1e-8:
-                dispersion = (np.square(residuals).sum() + 0.25) / (weights.sum() + 0.25)
-                together, independent = np.zeros_like(votes.left), np.array([dispersion / information.sum()])
-                return bias, _errors_of_means(
-                    votes, together, unexplained * residuals, information, independent
-                )
+                direction = np.append(-mimic, 1)
+                with_bias = np.pad(inverse, (0, 1)) + np.outer(direction, direction) / information.sum()
+                return bias, _Jackknife(votes, expected, with_bias).errors(slice(size, None))
             strengths, bias = strengths + moves / max(longest, 1), bias + step / max(longest, 1)
         return None
 
     @property
     def covariance(self) -> Floats:
         """That of the strengths over the first source alone."""
-        return self._spreads[0].covariance
+        return self._jackknife.spreads[0].covariance
 
 
 def _between(left: Integers, right: Integers, weights: Floats, size: int) -> Floats:
@@ -307,6 +341,6 @@ def head_to_head(votes: Votes) -> HeadToHead:
     wins, losses = (np.bincount(pairs[shares == share], minlength=len(games)) for share in (1, 0))
     leads = (wins - losses) / games / 2
     under_null = np.maximum(wins + losses, 1) / 4 / games / games
-    errors = _errors_of_means(votes, pairs, shares - TIE - leads[pairs], np.ones(len(pairs)), under_null)
+    errors = _errors_of_means(votes, pairs, shares - TIE - leads[pairs], under_null)
     first, second = np.divmod(np.flatnonzero(np.bincount(keys)), votes.entrants)
     return HeadToHead(first, second, wins, games - wins - losses, losses, errors.p(leads))

@@ -243,7 +243,7 @@ class VoteRows:
         names = [
             name for name in dict.fromkeys([*shared, outer, *crossing]) if name and name not in unsampled
         ]
-        found = [self._source(name, rows, nested=name == outer) for name in names]
+        found = [self._source(name, rows, nested=name not in crossing) for name in names]
         return _distinct(found, self.left[rows] * len(self.entrants) + self.right[rows])
 
     def _source(self, name: str, rows: Integers, *, nested: bool) -> Source:
