@@ -173,6 +173,7 @@ def solved(rng, keys):
 
 AUC, SIDES = {"reduce": "auc", "label": "same"}, ("one", "other", "same")
 PASS_AT_5 = {"steps": [{"per": "q", "reduce": "pass_at_k", "k": 5}]}
+ALL_OF_4, EER = {"steps": [{"per": "q", "reduce": "pass_k", "k": 4}]}, {"reduce": "eer", "label": "same"}
 
 
 def bounded():
@@ -197,6 +198,19 @@ def bounded():
         1 - special.beta(0.5, 7) / special.beta(0.5, 2),
         PASS_AT_5,
     )
+    for scores, shape, count in ((solved, (2, 0.5), 30), (hard, (0.5, 2), 50)):
+        truth = stats.beta(*shape).moment(4)
+        yield Design(f"pass^4 {truth:.2f}, {count} problems", grid(q=count, epoch=8), scores, truth, ALL_OF_4)
+    for rate, pairs in ((0.25, 30), (0.05, 100), (0.01, 100), (0.02, 1000)):
+        scores = separated(2 * stats.norm.isf(rate))
+        yield Design(
+            f"EER {rate}, {pairs:,} + {pairs:,} pairs", labelled(pairs), scores, rate, EER, ("same",)
+        )
+    truth = stats.norm.sf(2 / (np.sqrt(2 * 0.49) + np.sqrt(0.49 + 2 * 0.35**2)))
+    for count in (10, 30):
+        yield Design(
+            f"EER, pairs of {count} identities", identity_pairs(count, 10), similarity, truth, EER, SIDES
+        )
 
 
 def tails():
@@ -322,6 +336,10 @@ def paired_nested():
         0.0,
     )
     yield Design("pass@5, 30 problems", grid(q=30, epoch=10), both(solved), 0.0, PASS_AT_5)
+    yield Design("pass^4, 30 problems", grid(q=30, epoch=8), both(solved), 0.0, ALL_OF_4)
+    for rate, pairs in ((0.2, 50), (0.03, 300)):
+        scores = both(separated(2 * stats.norm.isf(rate)))
+        yield Design(f"EER {rate}, {pairs} + {pairs} pairs", labelled(pairs), scores, 0.0, EER, ("same",))
 
 
 def paired_crossed():

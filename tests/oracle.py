@@ -266,6 +266,10 @@ def pass_at_k(values, k):
     return 1 - math.comb(failures, k) / math.comb(len(values), k) if len(values) >= k else None
 
 
+def pass_k(values, k):
+    return math.comb(_ones(values), k) / math.comb(len(values), k) if len(values) >= k else None
+
+
 REDUCERS = {
     "mean": lambda values, step: mean(values),
     "sum": lambda values, step: math.fsum(values),
@@ -280,6 +284,7 @@ REDUCERS = {
     "last": lambda values, step: values[-1],
     "at_least_k": lambda values, step: float(_ones(values) >= step["k"]),
     "pass_at_k": lambda values, step: pass_at_k(values, step["k"]),
+    "pass_k": lambda values, step: pass_k(values, step["k"]),
 }
 
 
@@ -327,6 +332,21 @@ def tar_at_far(pairs, far):
     return mean([score > threshold for score in genuine]), threshold
 
 
+def eer(pairs):
+    """Where the ROC polygon meets the diagonal of equal errors."""
+    genuine, impostors = _classes(pairs)
+    if not (genuine and impostors):
+        return None
+    rejects, accepts = Fraction(0), Fraction(1)
+    for score in sorted({*genuine, *impostors}):
+        rise = Fraction(genuine.count(score), len(genuine))
+        fall = Fraction(impostors.count(score), len(impostors))
+        if rejects + rise >= accepts - fall:
+            break
+        rejects, accepts = rejects + rise, accepts - fall
+    return float(rejects + rise * (accepts - rejects) / (rise + fall))
+
+
 def fold_accuracy(folds):
     """The mean accuracy and each fold's threshold, from the pairs of each fold."""
 
@@ -371,6 +391,8 @@ def _endpoint(units, step):
     if step["reduce"] == "fold_accuracy":
         folds = grouped(units, lambda unit: unit.constant(lambda cells: cells.get(step["folds"])))
         return fold_accuracy({fold: pairs(members) for fold, members in folds.items()})[0]
+    if step["reduce"] == "eer":
+        return eer(pairs(units))
     return auc(pairs(units)) if step["reduce"] == "auc" else tar_at_far(pairs(units), step["far"])[0]
 
 
@@ -378,7 +400,7 @@ def _whole_unit(value, reducer, step):
     """A reduction of an unknown number of rows that all have this fill."""
     if reducer == "count" or (reducer == "sum" and value != 0):
         raise Refused("the number of rows is unknown")
-    if reducer in ("at_least_k", "pass_at_k"):
+    if reducer in ("at_least_k", "pass_at_k", "pass_k"):
         _ones([value])
     return float(value < step["below"]) if reducer == "sustained" else 0.0 if reducer == "sd" else value
 

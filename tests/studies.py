@@ -209,7 +209,9 @@ def _reduction(rng, inner, binary):
         weight = f"{inner['per']}_w" if inner else "w"
         choices += [{"weight_by": weight}, {"weight_by": weight}, {"reduce": "sum", "weight_by": weight}]
     if binary:
-        choices += [{"reduce": name, "k": rng.randint(1, 3)} for name in ("at_least_k", "pass_at_k")] * 4
+        choices += [
+            {"reduce": name, "k": rng.randint(1, 3)} for name in ("at_least_k", "pass_at_k", "pass_k")
+        ] * 3
     return rng.choice(choices)
 
 
@@ -246,6 +248,7 @@ def _formula(rng, study, rule):
 def _endpoint(rng, study, rule):
     endpoints = [
         {"reduce": "auc"},
+        {"reduce": "eer"},
         {"reduce": "tar_at_far", "far": rng.choice([0, 0.1, 0.3])},
         {"reduce": "fold_accuracy", "folds": "fold"},
     ]

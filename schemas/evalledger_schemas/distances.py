@@ -44,6 +44,8 @@ class DistanceParameters(Model):
     pair_by: Literal["key", "position"] = "key"
     permutations: Annotated[int, Field(ge=0, le=100_000)] = 0
     seed: Annotated[int, Field(ge=0, lt=2**53)] = 0
+    samples: Annotated[int, Field(ge=2)] | None = None
+    """How many samples are drawn from each set. Without it, all are used."""
 
     @model_validator(mode="after")
     def _check_pairing(self) -> Self:
@@ -51,6 +53,8 @@ class DistanceParameters(Model):
             raise ValueError("pair_by is for the statistic paired")
         if self.statistic == "paired" and self.permutations:
             raise ValueError("swapping a pair leaves its distance as it is, so paired takes no permutations")
+        if self.statistic == "paired" and self.samples:
+            raise ValueError("a mean of pairs does not depend on their number, so paired takes no samples")
         return self
 
 

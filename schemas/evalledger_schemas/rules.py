@@ -43,9 +43,9 @@ PARAMETERS = {
     "quantile": Parameters("values", ("q",)),
     **dict.fromkeys(("mode", "sd"), Parameters("values")),
     **dict.fromkeys(("first", "last"), Parameters("ordered values")),
-    **dict.fromkeys(("at_least_k", "pass_at_k"), Parameters("values", ("k",))),
+    **dict.fromkeys(("at_least_k", "pass_at_k", "pass_k"), Parameters("values", ("k",))),
     "sustained": Parameters("frames", ("below", "gaps"), either=("k", "seconds")),
-    "auc": Parameters("pairs", ("label",)),
+    **dict.fromkeys(("auc", "eer"), Parameters("pairs", ("label",))),
     "tar_at_far": Parameters("pairs", ("label", "far")),
     "fold_accuracy": Parameters("pairs", ("label", "folds")),
 }
@@ -75,7 +75,7 @@ class Reduction(Model):
     q: Share | None = None
     """For quantile: which one, from 0 to 1."""
     k: Count | None = None
-    """For at_least_k and pass_at_k: k. For sustained: how many consecutive frames."""
+    """For at_least_k, pass_at_k and pass_k: k. For sustained: how many consecutive frames."""
     seconds: Positive | None = None
     """For sustained, in place of k. Needs time.fps."""
     below: float | None = None
@@ -231,6 +231,8 @@ class Rule(Aggregation, Record):
     cluster: Column | None = None
     """The independently sampled level or attribute, or two that cross. Without it, the outermost level not fixed."""
     confidence: Annotated[float, Field(gt=0, lt=1)] = 0.95
+    slice_columns: dict[Column, str] = {}
+    """The expression of each computed column that its numbers are sliced by. Only slices read these columns."""
     based_on: RecordId | None = None
     """The declared rule that this one is a variation of."""
     adjudications: tuple[RecordId, ...] = ()

@@ -13,6 +13,7 @@ from evalledger_schemas.rules import PARAMETERS, Rule
 
 FROZEN = Path(__file__).parent / "format-1-methods"
 PINNED = json.loads((FROZEN / "pinned.json").read_text())
+LATER_REDUCERS = {"eer", "pass_k"}
 
 
 @pytest.fixture
@@ -23,7 +24,7 @@ def frozen(tmp_path):
 def test_it_holds_every_reducer_and_interval_method(frozen):
     catalog = Store.open(frozen.path).catalog()
     rules = [catalog.get(key, Rule).record for key in PINNED["records"] if key.startswith("evl:rule:")]
-    assert {step.reduce for rule in rules for step in (rule, *rule.steps)} == set(PARAMETERS)
+    assert {step.reduce for rule in rules for step in (rule, *rule.steps)} == set(PARAMETERS) - LATER_REDUCERS
     methods = {catalog.result(key).uncertainty.method for key in PINNED["numbers"]}
     assert methods == {None, "jackknife-t", "wilson", "bootstrap", "bootstrap-t"}
 

@@ -13,7 +13,7 @@ from studies import random_composite, random_filter, random_rule, random_study
 SEEDS = range(*map(int, os.environ.get("EVL_TEST_SEEDS", "0:40").split(":")))
 RULES_PER_STUDY = 8
 SMOOTH = {"mean", "sd", "auc"}
-ROUNDED_TWICE = {"sd", "median", "quantile", "pass_at_k"}
+ROUNDED_TWICE = {"sd", "median", "quantile", "pass_at_k", "pass_k", "eer"}
 
 
 def reducers(rule):
@@ -77,7 +77,7 @@ def check_uncertainty(number, expected):
             or high > number.interval[1] == 1
             or (number.interval[1] > high and skewness(expected) > 1)
         )
-    if method == "wilson" and {"auc", "pass_at_k"}.isdisjoint(reducers(rule)):
+    if method == "wilson" and {"auc", "eer", "pass_at_k", "pass_k"}.isdisjoint(reducers(rule)):
         events = [i for i, name in enumerate(reducers(rule)) if name != "mean"]
         columns = [step["per"] for step in expected.steps[events[-1] :]] if events else expected.levels
         trials = {tuple(map(row.key, columns)) for row in expected.valued}

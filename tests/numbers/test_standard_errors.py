@@ -112,6 +112,7 @@ def test_no_interval_comes_with_its_reason(ledger, sizes, score, note):
         {"reduce": "quantile", "q": 0.1},
         {"reduce": "quantile", "q": 0.75, "unit": "subject"},
         {"reduce": "tar_at_far", "label": "same", "far": 0.1},
+        {"reduce": "eer", "label": "same"},
         {"reduce": "fold_accuracy", "label": "same", "folds": "fold"},
         {"steps": [{"per": "task", "reduce": "median"}]},
     ],

@@ -111,3 +111,14 @@ def test_the_cli_draws_curves_and_refuses_what_it_cannot(ledger, evl):
     ):
         assert message in evl("export", "plot", *arguments, "-o", "no.svg", status=2).stderr
     assert not Path("no.svg").exists()
+
+
+def test_published_values_are_marked_as_having_no_evidence(ledger):
+    Path("paper.csv").write_text("model,score\nm-10,0.4\nm-20,0.6\n")
+    ledger.import_results(claims="paper.csv")
+    claims = list(ledger.names("claim"))
+    assert lines(chart_of(ledger, *claims, x="checkpoint")) == {
+        "published, with no evidence here": [[10, 20]]
+    }
+    ledger.export("plot", *claims, figure="intervals", output="published.svg")
+    assert Path("published.svg").read_text().count("(published)") == 2

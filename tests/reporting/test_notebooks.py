@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 import reported
+from evalledger import InputError
 
 RESULTS = {
     "report": (lambda it: it.report("ours", "rival", **reported.MEAN), "run", {"ours", "rival"}),
@@ -42,7 +43,7 @@ def test_a_result_is_a_table_everywhere(study, make, column, expected):
     result = make(study)
     assert set(result.to_arrow()[column].to_pylist()) == expected
     assert pa.table(result).equals(result.to_arrow())
-    assert set(pl.DataFrame(result)[column]) == set(result.to_arrow().to_pandas()[column]) == expected
+    assert set(pl.DataFrame(result)[column]) == set(result.to_pandas()[column]) == expected
     assert all(f">{each}<" in result._repr_html_() for each in expected)
 
 
@@ -99,3 +100,25 @@ def test_tables_cost_nothing_until_asked_for_and_the_page_needs_no_plotting(stud
         "assert not {'pandas', 'matplotlib'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code, study.path], check=True)
+
+
+def test_a_data_frame_has_each_rows_lineage_and_settings(ledger, monkeypatch):
+    for name, settings in (("a", {"step": 1, "value": "x", "gen": {"stop": ["."]}}), ("b", {"step": 2.5})):
+        rows = [{"q": q, "score": q, "f1": q} for q in range(3)]
+        lineage = {"checkpoint": f"{name}@1", "dataset": "quiz", "evaluator": "judge", "settings": settings}
+        ledger.record(rows, name=name, levels="q", metrics="all", **lineage)
+    report = ledger.report(metric="score", name="n/{run}")
+    for result in (report, ledger.rank("n/*"), ledger.rank(metric="f1"), ledger.release("paper", "n/*")):
+        frame = result.to_pandas().sort_values("run")
+        assert frame[["checkpoint", "dataset", "evaluator", "step"]].values.tolist() == [
+            ["a@1", "quiz", "judge", 1],
+            ["b@1", "quiz", "judge", 2.5],
+        ]
+    assert report.to_pandas().loc[0, ["value", "setting:value", "gen.stop"]].tolist() == [1, "x", '["."]']
+    assert set(ledger.explain_units("n/b").to_pandas()["checkpoint"]) == {"b@1"}
+    assert ledger.compare("n/a", "n/b", "n/a").to_pandas()["step"].tolist() == [1, 2.5, 1]
+    for result in (ledger.compare("a", "b"), ledger.compare("n/a", "n/b")):
+        assert result.to_pandas().loc[0, ["checkpoint_a", "step_b"]].tolist() == ["a@1", 2.5]
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    with pytest.raises(InputError, match="pip install pandas"):
+        report.to_pandas()

@@ -19,9 +19,11 @@ REDUCTIONS = [
     {"weight_by": "w"},
     {"reduce": "at_least_k", "k": 2},
     {"reduce": "pass_at_k", "k": 2},
+    {"reduce": "pass_k", "k": 2},
 ]
 ENDPOINTS = [
     {"reduce": "auc"},
+    {"reduce": "eer"},
     {"reduce": "tar_at_far", "far": 0.3},
     {"reduce": "fold_accuracy", "folds": "fold"},
 ]

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from evalledger.documents import validated
 from evalledger.errors import InputError, NotFoundError
+from evalledger.pairing.content import with_lineage
 from evalledger.store import Catalog, Draft, Store
 from evalledger_schemas.base import fold_name
 from evalledger_schemas.comparisons import Released
@@ -16,9 +17,15 @@ def release(
     """Freeze numbers under labels, as a release of this name."""
 
     def prepare(draft: Draft) -> Released:
-        labelled = _labelled(draft.catalog, numbers)
+        catalog = draft.catalog
+        labelled = _labelled(catalog, numbers)
         release_id = draft.add(validated(Release, {"name": name, "numbers": labelled}, "release"), supersede)
-        results = {label: draft.catalog.result(number_id) for label, number_id in labelled.items()}
+        results = {
+            label: with_lineage(
+                catalog, catalog.get(number_id, NumberRecord).record, catalog.result(number_id)
+            )
+            for label, number_id in labelled.items()
+        }
         return Released(id=release_id, name=name, numbers=results)
 
     return store.commit("release", prepare)

@@ -22,6 +22,7 @@ from evalledger.engine.slices import Slicer
 from evalledger.engine.uncertainty.clusters import Clusters, Crossing
 from evalledger.errors import InputError, MissingPolicyError, notices
 from evalledger_schemas.levels import is_rater
+from evalledger_schemas.options import slice_names
 from evalledger_schemas.records import Accounting
 from evalledger_schemas.rules import Aggregation, MissingPolicy, Rule, Step
 
@@ -130,6 +131,8 @@ class ComponentCache:
                 rows, aggregation, plan.metric, plan.conditions, inadequate, runs=self._runs
             )
         classified, declared = self._classified[key], self._runs.declared(rows.run, plan.metric)
+        if classified.slice_columns != plan.slice_columns:
+            classified = replace(classified, slice_columns=plan.slice_columns)
         value_range = aggregation.range or (declared.range if declared else None)
         if aggregation.value and not value_range and _is_condition(aggregation.value, classified):
             value_range = (0.0, 1.0)
@@ -349,6 +352,7 @@ class Evaluation:
         if not columns:
             yield {}, self
             return
+        columns = slice_names(columns)
         slicers = [Slicer(component.classified, columns) for component in self.components]
         for key in dict.fromkeys(key for slicer in slicers for key in slicer.slices()):
             yield dict(zip(columns, key, strict=True)), self.over([slicer.cut(key) for slicer in slicers])

@@ -151,6 +151,8 @@ class ClassifiedRows:
     accounting: Accounting = ACCOUNTING
     recounted: bool = False
     """Whether a reason or a slice differs from what the first accounting gives."""
+    slice_columns: Mapping[str, str] = field(default_factory=dict)
+    """The expression of each computed column that the rows may be sliced by."""
     _sums: dict[str | None, Sums] = field(default_factory=dict, init=False)
     _scored: dict[str, Integers] = field(default_factory=dict, init=False)
 
@@ -169,6 +171,7 @@ class ClassifiedRows:
             breaks,
             self.accounting,
             self.recounted,
+            self.slice_columns,
         )
 
     def losing(self, rows: Integers, reason: str) -> "ClassifiedRows":

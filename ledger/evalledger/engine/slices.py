@@ -1,19 +1,140 @@
-"""Cutting a run's rows into slices, so that a clip that failed is not lost to all of them."""
+"""Cutting a run's rows into slices by recorded or computed columns, so that a failed clip is not lost to all."""
 
-from collections.abc import Iterator, Sequence
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice, product
+from itertools import islice, pairwise, product
 
 import numpy as np
+import pyarrow as pa
 
-from evalledger.arrays import NO_ROWS, Integers, Mask, changes, contains, merged, owners
+from evalledger.arrays import NO_ROWS, Integers, Mask, changes, contains, from_numpy, merged, owners, single
+from evalledger.engine.observations import Observations, Subset, taken
 from evalledger.engine.rows import ClassifiedRows
+from evalledger.engine.runs import Runs
 from evalledger.errors import InputError
+from evalledger.expressions.quoting import identifier, literal
+from evalledger.tables.cells import rows_with_inputs
+from evalledger_schemas.options import Slicing
 
 MOST_SLICES = 10_000
 Key = tuple[str | None, ...]
 """A slice's value in each column, with None for an empty cell."""
+_MOST_BINS = 100
+_BIN = re.compile(r"(below )?(-?[0-9]+(?:\.[0-9]+)?(?:e[-+][0-9]+)?)(?: to \S+| and above)?")
+
+
+def slice_expressions(by: Iterable[str]) -> dict[str, str]:
+    """The expression of each column of `--by` that is computed. Bins need their edges: see `with_bin_edges`."""
+    return {
+        slicing.name: _binning(slicing) if slicing.bins else slicing.expression or ""
+        for slicing in map(Slicing.read, by)
+        if slicing.bins or slicing.expression is not None
+    }
+
+
+def _edge_text(edge: float) -> str:
+    return repr(edge + 0.0).removesuffix(".0")
+
+
+def _binning(slicing: Slicing) -> str:
+    """An expression that names each row's bin. A bin holds its lower edge, and the outer two are open."""
+    edges = [math.nan]
+    with suppress(ValueError):
+        edges = [float(edge) for edge in (slicing.bins or "").split(",")]
+    if not all(map(math.isfinite, edges)) or edges != sorted(set(edges)) or len(edges) >= _MOST_BINS:
+        raise InputError(
+            f"--by {slicing}: give fewer than {_MOST_BINS} edges in rising order, as in {slicing.name}:0,30,60."
+        )
+    texts = list(map(_edge_text, edges))
+    names = [f"below {texts[0]}", *(f"{low} to {high}" for low, high in pairwise(texts))]
+    cases = (
+        f"WHEN {identifier(slicing.name)} < {edge} THEN {literal(name)}"
+        for edge, name in zip(texts, names, strict=True)
+    )
+    return f"CASE {' '.join(cases)} ELSE {literal(f'{texts[-1]} and above')} END"
+
+
+def with_bin_edges(runs: Runs, run_ids: Sequence[str], by: Iterable[str]) -> tuple[str, ...]:
+    """The columns of `--by`, with edges for those such as `yaw:q4`. All the runs share them, so their slices match."""
+    return tuple(
+        str(slicing._replace(bins=_quantile_edges(runs, run_ids, slicing)))
+        if (slicing.bins or "").startswith("q")
+        else str(slicing)
+        for slicing in map(Slicing.read, by)
+    )
+
+
+def _quantile_edges(runs: Runs, run_ids: Sequence[str], slicing: Slicing) -> str:
+    count, columns = int((slicing.bins or "")[1:]), []
+    if not 2 <= count <= _MOST_BINS:
+        raise InputError(f"--by {slicing}: ask for 2 to {_MOST_BINS} bins, as in {slicing.name}:q4.")
+    for observations in map(runs.observations, run_ids):
+        observations.require(slicing.name, "--by")
+        if observations.types[slicing.name] == "text":
+            raise InputError(
+                f"--by {slicing}: in run {observations.run.name!r} that column is text. Bin a numeric column."
+            )
+        columns.append(observations.floats(slicing.name))
+    values = np.concatenate(columns)
+    if not len(values := values[np.isfinite(values)]):
+        raise InputError(f"--by {slicing}: that column is empty in every row. Bin another.")
+    edges = np.unique(np.quantile(values, np.arange(1, count) / count)).tolist()
+    # Rounded for the slices' names, to a place that is small beside the narrowest bin.
+    narrowest = np.diff(np.unique([values.min(), *edges, values.max()])).min(initial=np.ptp(values)) or 1
+    decimals = 2 - math.floor(math.log10(narrowest))
+    return ",".join(_edge_text(round(edge, decimals)).replace("+", "") for edge in edges)
+
+
+class _Computed(Subset):
+    """Rows with one computed column, which hides any recorded one of its name."""
+
+    def __init__(self, rows: Observations, name: str, text: str) -> None:
+        from evalledger.expressions.evaluation import evaluate
+        from evalledger.expressions.parsing import parse
+
+        super().__init__(rows, np.arange(rows.rows))
+        where = f"run {rows.run.name!r}, --by {name}"
+        expression = parse(text, where)
+        expression.check_columns(rows.types, where)
+        usable = rows_with_inputs([expression], rows.column, rows.rows)
+        inputs = rows.table(expression.columns).filter(from_numpy(usable))
+        cells = single(evaluate(text, inputs, where))
+        if pa.types.is_nested(cells.type):
+            raise InputError(f"{where}: {text!r} gives several values for a row. Give one, such as a label.")
+        fractional = pa.types.is_floating(cells.type) or pa.types.is_decimal(cells.type)
+        # Adding zero keeps -0.0 from being a slice of its own.
+        typed = (
+            f"CAST({expression.sql} AS DOUBLE) + 0" if fractional else f"CAST({expression.sql} AS VARCHAR)"
+        )
+        cells = cells if pa.types.is_string(cells.type) else single(evaluate(typed, inputs, where))
+        self.types = rows.types | {name: "float" if fractional else "text"}
+        self._columns[name] = taken(cells, np.where(usable, np.cumsum(usable) - 1, -1))
+
+    def codes(self, name: str) -> tuple[Integers, list[str]]:
+        """Bins and whole numbers are ranked by size, which their text would not give."""
+        codes, texts = super().codes(name)
+        sizes = [(float(match[2]), not match[1]) for match in map(_BIN.fullmatch, texts) if match]
+        if len(sizes) < len(texts):
+            return codes, texts
+        order = sorted(range(len(texts)), key=sizes.__getitem__)
+        return np.append(np.argsort(order), -1).astype(np.int64)[codes], [texts[place] for place in order]
+
+
+def holder_of(classified: ClassifiedRows, column: str) -> Observations:
+    """The rows that hold a column to slice by, be it recorded or computed."""
+    observations = classified.observations
+    if column in classified.slice_columns:
+        return _Computed(observations, column, classified.slice_columns[column])
+    if column not in observations.types and set(column) & set("<>=("):
+        raise InputError(
+            f"--by: there is no column {column!r}. An expression needs a name, as in --by 'NAME=EXPR'."
+        )
+    observations.require(column, "--by")
+    return observations
 
 
 class Slicer:
@@ -28,8 +149,7 @@ class Slicer:
         self._codes: list[Integers] = []
         self._ranks: list[dict[str | None, int]] = []
         for column in columns:
-            classified.observations.require(column, "--by")
-            codes, texts = classified.observations.codes(column)
+            codes, texts = holder_of(classified, column).codes(column)
             self._codes.append(codes)
             self._ranks.append({text: rank for rank, text in enumerate(texts)} | {None: -1})
         self._groups: dict[Key, Integers] | None = None

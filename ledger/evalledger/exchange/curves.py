@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 from typing import TypeVar
 
+from evalledger.comparison.alignment import measured_by
 from evalledger.comparison.subjects import defines_numbers, find
 from evalledger.engine.definition import Definition, stored_definition
 from evalledger.engine.runs import Runs
@@ -21,6 +22,7 @@ from evalledger.pairing.content import (
     policy_text,
     record_content,
     rule_content,
+    runs_behind,
 )
 from evalledger.statistics.report import computed_numbers, select_runs, unretracted
 from evalledger.store import Catalog, Store
@@ -28,9 +30,9 @@ from evalledger.store.catalog import natural_order
 from evalledger.views.charts import Chart, Curve, Dots, Label, Line, Mark, Scale, log_scale, scale
 from evalledger.views.wording import confidence, counted
 from evalledger_schemas.base import short_id, split_version
-from evalledger_schemas.numbers import Number, finite_ends
+from evalledger_schemas.numbers import NO_EVIDENCE, Number, finite_ends
 from evalledger_schemas.options import CurveOptions, ReportOptions
-from evalledger_schemas.records import NumberRecord, Release, Run
+from evalledger_schemas.records import Claim, NumberRecord, Release, Run
 
 K = TypeVar("K", bound=Hashable)
 _LOW_COVERAGE = 0.9
@@ -76,7 +78,7 @@ def _numbers(
     catalog, defining = runs.catalog, defines_numbers(options) or bool(options.by)
     run_ids, recorded = [] if subjects else _runs_with(runs, options.x or ""), []
     for text in subjects:
-        found = find(catalog, text, (NumberRecord, Release, Run), prefer_runs=defining)
+        found = find(catalog, text, (NumberRecord, Release, Run, Claim), prefer_runs=defining)
         if found[0].record.kind == "run":
             run_ids += [run.id for run in unretracted(catalog, found)]
         else:
@@ -94,6 +96,7 @@ def _numbers(
         for computed in computed_numbers(
             runs, list(dict.fromkeys(run_ids)), ReportOptions.taken_from(options)
         )[0]:
+            assert computed.definition
             yield computed.definition, computed.record, computed.number
 
 
@@ -109,31 +112,39 @@ def _runs_with(runs: Runs, setting: str) -> list[str]:
 def _point(
     catalog: Catalog, definition: Definition, record: NumberRecord, number: Number, setting: str
 ) -> _Point:
-    fields = lineage_of(catalog, record.runs).texts()
+    run_ids = runs_behind(catalog, record)
+    claim = catalog.get(number.id, Claim) if number.is_published else None
+    fields = (measured_by(catalog, claim).lineage if claim else lineage_of(catalog, run_ids)).texts()
     if setting not in fields:
         raise InputError(
             f"--x: {number.name or number.run!r} has no setting {setting!r}. {suggestion(setting, fields)} "
             f"A run gets one with `evl record --set {setting}=1000`."
         )
-    runs = [catalog.get(run_id, Run).record for run_id in record.runs]
+    runs = [catalog.get(run_id, Run).record for run_id in run_ids]
     content: dict[str, Hashable] = {
         field: frozenset(record_content(catalog, getattr(run, field)) for run in runs)
         for field in ("evaluator", "dataset")
     }
     content |= {
         "filter": filter_content(definition.where),
+        "slicing": tuple(
+            filter_content(definition.rule.slice_columns.get(column)) for column in record.slice
+        ),
         "missing policy": policy_content(definition.rule.missing),
-        "rule": (record.statistic, rule_content(definition.rule, runs[0].levels)),
+        "rule": (record.statistic, rule_content(definition.rule, runs[0].levels if runs else ())),
         "parameters": repr(record.parameters | {"revision": None}),
         "reference": record.against,
+        "evidence": bool(number.published),
     }
     names = {
         "evaluator": fields.get("evaluator", "unknown"),
         "dataset": fields.get("dataset", "unknown"),
         "filter": definition.where or "none",
+        "slicing": ", ".join(definition.rule.slice_columns.values()) or "as recorded",
         "missing policy": policy_text(definition.rule.missing),
-        "rule": definition.rule.name or f"unit {number.unit} ({short_id(record.rule)})",
+        "rule": definition.rule.name or f"unit {number.unit} ({short_id(definition.rule_id)})",
         "parameters": str(record.parameters),
+        "evidence": "published" if number.published else "recorded",
         "reference": "+".join(catalog.get(run_id, Run).label for run_id in record.against),
     }
     value = fields.pop(setting)
@@ -287,6 +298,7 @@ def _with_definitions(lines: Sequence[tuple[str, list[_Point]]]) -> Iterator[tup
     parts = list(filter(differs, lines[0][1][0].definition))
     for label, points in lines:
         told = "; ".join(f"{part} {', then '.join(course(points, part).values())}" for part in parts)
+        told = NO_EVIDENCE if all(point.number.is_published for point in points) else told
         yield f"{label} ({told})" if label and told else label or told, points
 
 
@@ -323,7 +335,11 @@ def _chart(metric: str, lines: Sequence[tuple[str, list[_Point]]], across: Scale
         parts = ", ".join(dict.fromkeys(part for _, part, _ in found))
         marks += [Line((x, x), (up.low, up.high), "aside"), Label(x, up.high, f"new {parts}", above=True)]
     thin = [
-        point for point in points if point.number.value is not None and point.number.covered < _LOW_COVERAGE
+        point
+        for point in points
+        if point.number.value is not None
+        and point.number.coverage.expected
+        and point.number.covered < _LOW_COVERAGE
     ]
     if thin:
         marks.append(
@@ -347,6 +363,7 @@ def _caption(points: Sequence[_Point], changes: Sequence[str], thin: int) -> str
         bare and f"There is no interval for {counted(bare, 'point')}.",
         changes and f"Values across a break are not on one scale: {'; '.join(dict.fromkeys(changes))}.",
         thin and f"A ring marks coverage below {_LOW_COVERAGE:.0%}.",
+        any(number.published for number in numbers) and f"Some values are {NO_EVIDENCE}.",
         undefined and f"There is a gap for {counted(undefined, 'point')} with no value.",
     ]
     return " ".join(map(str, filter(None, sentences)))

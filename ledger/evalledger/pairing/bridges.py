@@ -16,6 +16,7 @@ from evalledger.engine.definition import Definition, NumberPlan, plan_over
 from evalledger.engine.evaluation import Component, ComponentCache, Evaluation, NoMetricError, Slice
 from evalledger.engine.observations import Observations
 from evalledger.engine.runs import Runs
+from evalledger.engine.slices import slice_expressions, with_bin_edges
 from evalledger.engine.summary import require_covered
 from evalledger.errors import InputError
 from evalledger.pairing.content import (
@@ -27,6 +28,7 @@ from evalledger.pairing.content import (
     name_of,
     policy_content,
     rule_content,
+    slice_content,
 )
 from evalledger.pairing.contrast import Context, Side, State, UnpairedError
 from evalledger.pairing.dropping import KnownDrops
@@ -78,7 +80,7 @@ def differing_factors(a: AggregateSide, b: AggregateSide) -> set[str]:
 def _definition_content(side: AggregateSide) -> dict[str, Hashable]:
     return {
         "metric": side.record.metric,
-        "filter": (filter_content(side.definition.where), frozenset(side.record.slice.items())),
+        "filter": (filter_content(side.definition.where), slice_content(side.record, side.plan.rule)),
         "missing": policy_content(side.plan.rule.missing),
         "rule": rule_content(side.plan.rule, side.runs[0].levels),
     }
@@ -197,6 +199,12 @@ class States:
     def __init__(self, a: AggregateSide, b: AggregateSide, context: Context) -> None:
         runs, candidates, same_items = context.runs, context.bridges, context.options.same_items
         self.runs, self.sides, self.same_items = runs, (a, b), same_items
+        run_ids = [component.run_id for side in self.sides for component in side.plan.components]
+        self._slice_columns = slice_expressions(with_bin_edges(runs, run_ids, context.options.by))
+        if taken := sorted(self._slice_columns.keys() & {*a.record.slice, *b.record.slice}):
+            raise InputError(
+                f"--by: these numbers are slices by {taken[0]!r} already. Give the column another name."
+            )
         self._components = [
             {component.plan.name: component for component in side.evaluation.components}
             for side in self.sides
@@ -268,7 +276,10 @@ class States:
         verdicts = sorted(
             {verdict for side in self.sides for verdict in side.plan.rule.adjudications if rule.adjudications}
         )
-        return rule.model_copy(update={"missing": policy, "adjudications": tuple(verdicts)})
+        computed = self.side_for("filter", state).plan.rule.slice_columns | self._slice_columns
+        return rule.model_copy(
+            update={"missing": policy, "adjudications": tuple(verdicts), "slice_columns": computed}
+        )
 
     def metric(self, state: State) -> str | None:
         """The metric at a state. None where the rule names its columns."""

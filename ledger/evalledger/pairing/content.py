@@ -36,6 +36,7 @@ _NOT_ARITHMETIC = {
     "cluster",
     "confidence",
     "higher_is_better",
+    "slice_columns",
 }
 
 
@@ -122,6 +123,14 @@ def filter_content(where: str | None) -> Hashable:
     return parse(where, "filter").sql
 
 
+def slice_content(record: NumberRecord, rule: Rule) -> Hashable:
+    """A value that is equal for two numbers whose slices are cut in the same way."""
+    return frozenset(
+        (column, text, filter_content(rule.slice_columns.get(column)))
+        for column, text in record.slice.items()
+    )
+
+
 def policy_content(policy: MissingPolicy | None) -> Hashable:
     """A value that is equal for two spellings of one missing policy."""
     return frozenset(by_key(policy).items())
@@ -168,7 +177,7 @@ def settings_change(a: Mapping[str, object], b: Mapping[str, object]) -> Change:
 
 def flat_settings(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Each setting under its path, such as `generate.temperature` or `steps.0.solver`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         holds_tables = isinstance(value, list) and any(isinstance(member, dict) for member in value)
         members = {str(place): member for place, member in enumerate(value)} if holds_tables else value
@@ -189,9 +198,18 @@ def lineage_of(catalog: Catalog, run_ids: Iterable[str]) -> Lineage:
     return Lineage(names, shared)
 
 
+def runs_behind(catalog: Catalog, record: NumberRecord) -> list[str]:
+    """A number's own runs or, if it is derived from other numbers, theirs."""
+    inputs = (source for source in record.inputs.values() if identity.kind_of(source) == "number")
+    behind = (
+        run for source in inputs for run in runs_behind(catalog, catalog.get(source, NumberRecord).record)
+    )
+    return list(record.runs or dict.fromkeys(behind))
+
+
 def with_lineage(catalog: Catalog, record: NumberRecord, number: Number) -> Number:
     """The number, with the lineage of its record's runs."""
-    return number.model_copy(update={"lineage": lineage_of(catalog, record.runs)})
+    return number.model_copy(update={"lineage": lineage_of(catalog, runs_behind(catalog, record))})
 
 
 def policy_text(policy: MissingPolicy | None) -> str:

@@ -182,7 +182,9 @@ class _PartItems:
         }
         for name, side in (("a", a), ("b", b)):
             columns[f"run_{name}"] = _coded(constant, [side.matched.rows.run.name or ""])
-            columns |= {f"{column}_{name}": side.cells(column, first=True) for column in _ORIGIN}
+            columns |= {
+                f"{column}_{name}": side.cells(column, first=True).cast(pa.string()) for column in _ORIGIN
+            }
             if _ORIGIN[0] not in side.matched.rows.types and (files := _recorded_from(catalog, side)):
                 columns[f"{_ORIGIN[0]}_{name}"] = _coded(constant, [files])
         return pa.table({name: _decoded(cells) for name, cells in columns.items()})
@@ -226,7 +228,8 @@ class ItemChanges:
         for part in self._parts:
             found = np.bincount(part.outcomes, minlength=len(OUTCOMES)).tolist()
             moves = (_HIGHER, _LOWER) if part.rising_is_better is None else (_IMPROVED, _REGRESSED)
-            for code in (*moves, _STAYED, *[_MISSING] * bool(found[_MISSING])):
+            codes: list[int] = [*moves, _STAYED, *[_MISSING] * bool(found[_MISSING])]
+            for code in codes:
                 totals[OUTCOMES[code]] += found[code]
         return dict(totals)
 

@@ -16,6 +16,7 @@ Tone = Literal["main", "aside", "faint"]
 
 SERIES_COLOURS = ("#2259c7", "#d55e00", "#009e73", "#cc79a7", "#7a5c00", "#3d9fd6", "#6f42c1", "#586170")
 _TICKS = 5
+_NO_EVIDENCE = " What is marked as published has no evidence here."
 
 
 @dataclass(frozen=True)
@@ -199,14 +200,24 @@ def intervals(numbers: Sequence[tuple[str, Number]]) -> Chart:
     metrics = {number.metric for _, number in numbers}
     levels = " or ".join(sorted({confidence(number) for _, number in numbers}))
     caption = f"Each line is a {levels}. Intervals that overlap are no test of a difference."
-    rows = [PlottedValue(label, number.value, number.interval) for label, number in numbers]
+    caption += _NO_EVIDENCE * any(number.published for _, number in numbers)
+    rows = [
+        PlottedValue(
+            label + " (published)" * bool(number.published),
+            number.value,
+            number.interval,
+            "aside" if number.is_published else "main",
+        )
+        for label, number in numbers
+    ]
     axis = metrics.pop() if len(metrics) == 1 else "value (the metrics differ)"
     return forest("intervals", "Values and intervals", caption, axis, rows)
 
 
 def sensitivity_chart(number: Number) -> Chart:
     """A number as reported, and under each other choice."""
-    rows = [PlottedValue("as reported", number.value, number.interval)]
+    label = "as published" if number.is_published else "as reported" + " (published)" * bool(number.published)
+    rows = [PlottedValue(label, number.value, number.interval)]
     rows += [PlottedValue(other.change, other.value, tone="aside") for other in number.sensitivity]
     caption = f"The solid line is the {confidence(number)}." if number.interval else "There is no interval."
     if number.sensitivity:
@@ -214,5 +225,6 @@ def sensitivity_chart(number: Number) -> Chart:
     if number.bounds:
         rows.append(PlottedValue("bounds", None, number.bounds, "aside"))
         caption += " The bounds put every missing row at its worst, and at its best."
+    caption += _NO_EVIDENCE * bool(number.published)
     guide = number.value if number.p is None else 0.0
     return forest("sensitivity", "Interval and sensitivity", caption, number.metric, rows, guide)

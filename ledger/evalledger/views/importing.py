@@ -176,4 +176,13 @@ def _report_command(attempt: Attempt) -> str:
     return shlex.join([*words, "--", *attempt.runs] if dashed else [*words[:2], *attempt.runs, *words[2:]])
 
 
+def _claims_data(imported: Imported) -> Table:
+    columns: dict[str, type] = dict.fromkeys(("name", "run", "metric", "status"), str)
+    columns |= dict.fromkeys(("published", "published_se", "recomputed", "recomputed_se", "coverage"), float)
+    return Table.of_values(
+        columns, [[getattr(claim, field) for field in columns] for claim in imported.claims]
+    )
+
+
 LAYOUTS = {Imported: _import_cards, Candidates: _candidate_cards}
+DATA_TABLES = {Imported: _claims_data}

@@ -35,7 +35,10 @@ def _arrow(comparison: Comparison) -> Any:
 
 
 def item_cards(comparison: Comparison | None, title: str) -> Iterator[Card]:
-    """The listed items. A source file that is the same for all of them is named once, above."""
+    """The listed items. A source file that is the same for all of them is named once, above.
+
+    A sample's id is left out where it is the item's key.
+    """
     if not comparison or comparison.item_rows is None:
         return
     if not len(comparison.item_rows):
@@ -43,8 +46,8 @@ def item_cards(comparison: Comparison | None, title: str) -> Iterator[Card]:
         return
     columns = _arrow(comparison).to_pydict()
     places, origins = {}, []
-    for side in "ab":
-        runs, files, samples = (columns.pop(f"{name}_{side}") for name in _PLACE)
+    sources = {side: [columns.pop(f"{name}_{side}") for name in _PLACE] for side in "ab"}
+    for side, (runs, files, samples) in sources.items():
         named = set(files) - {None}
         origin = ", ".join(dict.fromkeys(runs)) + (f", from {min(named)}" if len(named) == 1 else "")
         origins.append(Text(f"  {side.upper()} is {origin}"))

@@ -396,25 +396,34 @@ register(
 )
 
 
-def _pass_at_k(reduction: Reduction, members: Members, starts: Integers, sizes: Integers) -> Floats:
-    """1 - C(n - c, k) / C(n, k), the chance that k of the n samples include a success."""
-    k = reduction.k or 1
-    failures = sizes - _successes(reduction, members, starts)
-    all_fail = (failures >= k).astype(np.float64)
-    open_units = np.flatnonzero(all_fail)
+def _all_drawn_from(chosen: Floats, sizes: Integers, k: int) -> Floats:
+    """C(m, k) / C(n, k), the chance that k draws from n samples are all among m chosen ones. NaN if n < k."""
+    chances = (chosen >= k).astype(np.float64)
+    open_units = np.flatnonzero(chances)
     for drawn in range(k if len(open_units) else 0):
-        all_fail[open_units] *= (failures[open_units] - drawn) / (sizes[open_units] - drawn)
-    return np.where(sizes >= k, 1 - all_fail, np.nan)
+        chances[open_units] *= (chosen[open_units] - drawn) / (sizes[open_units] - drawn)
+    return np.where(sizes >= k, chances, np.nan)
+
+
+def _all_drawn_from_sql(group: SqlGroup, chosen: str) -> str:
+    k, drawn = group.reduction.k, group.chain.column("drawn")
+    factor = f"lambda {drawn}: ({chosen} - {drawn}) / (count(*) - {drawn})"
+    return case(
+        [(f"count(*) >= {k}", f"list_product(list_transform(range(least({k}, count(*))), {factor}))")]
+    )
+
+
+def _pass_at_k(reduction: Reduction, members: Members, starts: Integers, sizes: Integers) -> Floats:
+    """The chance that k of a unit's samples include a success."""
+    return 1 - _all_drawn_from(sizes - _successes(reduction, members, starts), sizes, reduction.k or 1)
 
 
 def _pass_at_k_sql(group: SqlGroup) -> tuple[str, str]:
-    k, drawn = group.reduction.k, group.chain.column("drawn")
-    fails = f"lambda {drawn}: (count(*) - sum({group.value}) - {drawn}) / (count(*) - {drawn})"
-    chance = f"1 - list_product(list_transform(range(least({k}, count(*))), {fails}))"
-    return f"The chance of a success in {k} draws", case([(f"count(*) >= {k}", chance)])
+    all_fail = _all_drawn_from_sql(group, f"count(*) - sum({group.value})")
+    return f"The chance of a success in {group.reduction.k} draws", f"1 - {all_fail}"
 
 
-register(
+PASS_AT_K = register(
     Reducer(
         name="pass_at_k",
         parameters=PARAMETERS["pass_at_k"],
@@ -431,6 +440,28 @@ register(
         quantile=None,
         rounding="harmless",
         thresholds=None,
+    )
+)
+
+
+def _pass_k(reduction: Reduction, members: Members, starts: Integers, sizes: Integers) -> Floats:
+    """The chance that k of a unit's samples are all successes. Unlike (c / n) ** k, it is unbiased."""
+    return _all_drawn_from(_successes(reduction, members, starts), sizes, reduction.k or 1)
+
+
+def _pass_k_sql(group: SqlGroup) -> tuple[str, str]:
+    all_pass = _all_drawn_from_sql(group, f"sum({group.value})")
+    return f"The chance that {group.reduction.k} draws all succeed", f"abs({all_pass})"  # never -0.0
+
+
+register(
+    replace(
+        PASS_AT_K,
+        name="pass_k",
+        parameters=PARAMETERS["pass_k"],
+        noun="pass^{k}",
+        numpy=_pass_k,
+        sql=_pass_k_sql,
     )
 )
 

@@ -122,7 +122,7 @@ class Reducer:
     range: Literal["of the values", "0 or 1", "0 to 1", "unbounded"]
     direction: Literal["of the values", "successes", "failures"] | None
     """Which way the result improves. Successes are high values and failures are low ones. None says nothing."""
-    interval: Literal["usual", "wilson", "logit", "quantile", "accept rate"] | None
+    interval: Literal["usual", "wilson", "logit", "quantile", "accept rate", "error rate"] | None
     """The method that suits it across clusters. None if its value is that of one member, picked by its place."""
     quantile: float | Literal["q"] | None
     """Which quantile of the values it is, if one. `q` is the parameter of that name."""

@@ -63,10 +63,15 @@ def _auc_without(members: Members, clusters: Integers, count: int) -> Floats:
     return values
 
 
-def _auc_sql(group: SqlGroup) -> tuple[str, str]:
-    chain, pairs = group.chain, _pairs_sql(group)
+def _ties_sql(group: SqlGroup) -> str:
+    """A CTE of each score, with how many genuine pairs and impostors have it."""
     counts = ["score", "count_if(genuine) AS genuines", "count_if(NOT genuine) AS impostors"]
-    ties = chain.add("ties", "The pairs at each score.", select(counts, pairs, group_by=["score"]))
+    body = select(counts, _pairs_sql(group), group_by=["score"])
+    return group.chain.add("ties", "The pairs at each score.", body)
+
+
+def _auc_sql(group: SqlGroup) -> tuple[str, str]:
+    chain, ties = group.chain, _ties_sql(group)
     body = select(["*", "sum(impostors) OVER (ORDER BY score) - impostors / 2 AS beaten"], ties)
     group.source = chain.add("ranked", "How many impostors each score beats, a tie counting half.", body)
     chance = "sum(genuines * beaten) / (sum(genuines) * sum(impostors))"
@@ -136,6 +141,73 @@ register(
         smooth=None,
         interval="accept rate",
         thresholds=lambda *unit: _tar_at_far(*unit)[1],
+    )
+)
+
+
+def equal_error(
+    rates: Callable[[Floats], tuple[Floats, Floats]], scores: Floats, draws: int
+) -> tuple[Floats, Floats]:
+    """For each draw, the rate at which the two errors are equal, and the score at which they cross.
+
+    `scores` are distinct and sorted. `rates` gives each draw's false rejects and false accepts when only pairs above
+    its threshold are accepted. Between two thresholds, the ROC curve is taken to be straight.
+    """
+    thresholds = np.concatenate([[-np.inf], scores])
+    below, above = np.zeros(draws, np.int64), np.full(draws, len(scores))
+    while (above - below > 1).any():
+        middle = (below + above) // 2
+        crossed = np.greater_equal(*rates(thresholds[middle]))
+        below, above = np.where(crossed, below, middle), np.where(crossed, middle, above)
+    (rejects, accepts), (more_rejects, fewer_accepts) = rates(thresholds[below]), rates(thresholds[above])
+    rise, fall = more_rejects - rejects, accepts - fewer_accepts
+    return (rejects * fall + accepts * rise) / (rise + fall), thresholds[above]
+
+
+def _eer(reduction: Reduction, members: Members) -> tuple[float, dict[str, float]]:
+    """The equal error rate, and the score at which the two error rates cross."""
+    scores, genuine = members[VALUE], members[LABEL] == 1
+    if genuine.all() or not genuine.any():
+        return math.nan, {}
+    genuines, impostors = np.sort(scores[genuine]), np.sort(scores[~genuine])
+
+    def rates(thresholds: Floats) -> tuple[Floats, Floats]:
+        accepted = len(impostors) - np.searchsorted(impostors, thresholds, "right")
+        return np.searchsorted(genuines, thresholds, "right") / len(genuines), accepted / len(impostors)
+
+    rate, threshold = equal_error(rates, np.unique(scores), 1)
+    return float(rate[0]), {"at": float(threshold[0])}
+
+
+def _eer_sql(group: SqlGroup) -> tuple[str, str]:
+    def share(count: str, of: str) -> str:
+        return f"CAST({count} AS DOUBLE) / nullif(CAST(sum({of}) OVER () AS DOUBLE), 0)"
+
+    columns = [
+        f"{share('sum(genuines) OVER (ORDER BY score) - genuines', 'genuines')} AS rejects",
+        f"{share('sum(impostors) OVER (ORDER BY score DESC)', 'impostors')} AS accepts",
+        f"{share('genuines', 'genuines')} AS rise",
+        f"{share('impostors', 'impostors')} AS fall",
+    ]
+    body = select(["score", *columns], _ties_sql(group))
+    remark = "The error rates when each score is just accepted, and how far they move when it is not."
+    group.source, group.where = group.chain.add("rates", remark, body), ["rejects < accepts"]
+    crossing = "max_by((rejects * fall + accepts * rise) / (rise + fall), score)"
+    return "The rate at which false rejects overtake false accepts", crossing
+
+
+register(
+    replace(
+        AUC,
+        name="eer",
+        parameters=PARAMETERS["eer"],
+        noun="equal error rate",
+        numpy=partial(_per_unit, lambda *unit: _eer(*unit)[0]),
+        sql=_eer_sql,
+        smooth=None,
+        direction="failures",
+        interval="error rate",
+        thresholds=lambda *unit: _eer(*unit)[1],
     )
 )
 

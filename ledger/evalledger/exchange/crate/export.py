@@ -180,7 +180,8 @@ def _columns_named(fields: Any) -> Iterator[str]:
         for member in fields:
             yield from _columns_named(member)
     elif isinstance(fields, dict):
-        for expression in filter(None, [*map(fields.get, _EXPRESSIONS), *fields.get("sums", {}).values()]):
+        named = (text for field in ("sums", "slice_columns") for text in fields.get(field, {}).values())
+        for expression in filter(None, [*map(fields.get, _EXPRESSIONS), *named]):
             yield from parse(expression, "the rule").columns
         for name in filter(None, map(fields.get, _COLUMNS)):
             yield from (column.strip() for column in [str(name), *str(name).split(",")])

@@ -8,7 +8,9 @@ from evalledger.engine.definition import adjudications, define
 from evalledger.engine.evaluation import Slice
 from evalledger.engine.missing import EXCLUDE, read_policy
 from evalledger.engine.runs import Runs
+from evalledger.engine.slices import slice_expressions, with_bin_edges
 from evalledger.errors import InputError, NotFoundError, listing, notices, suggestion
+from evalledger.pairing.content import lineage_of
 from evalledger.pairing.matching import common_levels
 from evalledger.statistics.agreement.answers import ResponseSource, protocol_for, warn_if_overlooked
 from evalledger.statistics.agreement.result import AMONG_REVIEWERS, AgreementRequest, SliceAgreement
@@ -16,6 +18,7 @@ from evalledger.statistics.agreement.statistic import agreement_number, analysis
 from evalledger.statistics.report import (
     ComputedNumber,
     filled_name,
+    lineage_fields,
     record_numbers,
     select_runs,
     slice_fields,
@@ -39,9 +42,9 @@ def agreement(store: Store, patterns: Sequence[str], options: AgreementOptions) 
     if not patterns:
         raise InputError("name the runs whose agreement you want. `evl list run` shows them.")
     runs = Runs(store)
-    asked = [
-        request for run_id in select_runs(runs, patterns) for request in _requests(runs, run_id, options)
-    ]
+    run_ids = select_runs(runs, patterns)
+    options = options.model_copy(update={"by": with_bin_edges(runs, run_ids, options.by)})
+    asked = [request for run_id in run_ids for request in _requests(runs, run_id, options)]
     found = [pair for request in asked for pair in _rows(runs, request, options)]
     if options.name is not None:
         sliced = bool(options.by)
@@ -101,13 +104,14 @@ def _rows(
 def _as_number(runs: Runs, values: Slice, measured: SliceAgreement, template: str | None) -> ComputedNumber:
     request = measured.request
     source, name = request.source, None
+    lineage = lineage_of(runs.catalog, [source.run_id])
     if template is not None and measured.estimate.value is not None:
         fields = {
             "run": runs.run(source.run_id).name or "",
             "metric": source.label,
             "statistic": request.statistic,
         }
-        name = filled_name(template, slice_fields(values) | fields)
+        name = filled_name(template, lineage_fields(lineage) | slice_fields(values) | fields)
     record = validated(
         NumberRecord,
         {
@@ -124,7 +128,8 @@ def _as_number(runs: Runs, values: Slice, measured: SliceAgreement, template: st
         },
         "--name",
     )
-    return ComputedNumber(request.definition, record, agreement_number(runs, record, measured))
+    number = agreement_number(runs, record, measured).model_copy(update={"lineage": lineage})
+    return ComputedNumber(request.definition, record, number)
 
 
 def _record(store: Store, computed: list[ComputedNumber], supersede: bool) -> None:
@@ -145,6 +150,7 @@ def _requests(runs: Runs, run_id: str, options: AgreementOptions) -> Iterator[Ag
     run = runs.run(run_id)
     other_id, other_column = _other_side(runs, run_id, options) if _has_other_side(options) else (None, None)
     rule = _rule_against(runs, run_id, other_id, options) if other_id else _rule_among(run, options)
+    rule |= {"slice_columns": slice_expressions(options.by)}
     given = {option: getattr(options, option) for option in _DEFINING}
     definition = define(runs.catalog, DefinitionOptions.model_construct(rule=rule, **given), run)
     for column in _columns(run, options, besides=other_column if other_id == run_id else None):

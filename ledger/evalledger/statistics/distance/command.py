@@ -12,12 +12,20 @@ from evalledger.engine.definition import Definition, define
 from evalledger.engine.runs import Runs
 from evalledger.errors import InputError, listing, notices, suggestion
 from evalledger.identity import defining_fields
+from evalledger.pairing.content import lineage_of, with_lineage
 from evalledger.pairing.power import adjusted_together
 from evalledger.statistics.distance.jackknife import Jackknife
 from evalledger.statistics.distance.measuring import PreparedReference, threshold
 from evalledger.statistics.distance.samples import Selection, choose_metric, require_comparable
 from evalledger.statistics.distance.statistic import distance_number
-from evalledger.statistics.report import ComputedNumber, filled_name, flattened, record_numbers, select_runs
+from evalledger.statistics.report import (
+    ComputedNumber,
+    filled_name,
+    flattened,
+    lineage_fields,
+    record_numbers,
+    select_runs,
+)
 from evalledger.store import Catalog, Store, Stored
 from evalledger_schemas.base import short_id
 from evalledger_schemas.comparisons import Paired
@@ -57,8 +65,10 @@ def distance(store: Store, patterns: Sequence[str | Sequence[str]], options: Dis
         selection = Selection(metric, definition.where, definition.rule, parameters.instrument)
         prepared = PreparedReference(runs, reference.id, selection, parameters, baselines)
         for run_id, name in candidates.items():
-            record = _record(prepared, definition, run_id, name, reference, baselines, options.name)
-            computed.append(ComputedNumber(definition, record, distance_number(prepared, record)[0]))
+            fields = lineage_fields(lineage_of(runs.catalog, [run_id])) | {"run": name}
+            record = _record(prepared, definition, run_id, fields, reference, baselines, options.name)
+            number = with_lineage(runs.catalog, record, distance_number(prepared, record)[0])
+            computed.append(ComputedNumber(definition, record, number))
         latest = [found.number for found in computed[-len(candidates) :]]
         orderings.append(_ordering(runs, prepared, candidates, latest))
     if options.name is not None:
@@ -228,14 +238,13 @@ def _record(
     prepared: PreparedReference,
     definition: Definition,
     run_id: str,
-    run_name: str,
+    of_run: dict[str, str],
     reference: Stored[Run],
     baselines: Sequence[str],
     template: str | None,
 ) -> NumberRecord:
     parameters, metric = prepared.parameters, prepared.selection.metric
-    names = {
-        "run": run_name,
+    names = of_run | {
         "instrument": parameters.instrument.name,
         "statistic": parameters.statistic,
         "metric": metric or "features",
@@ -266,6 +275,7 @@ def _remark(numbers: Sequence[Number], reference: Run) -> None:
     if unequal := [instrument for instrument, found in sizes.items() if len(found) > 1]:
         notices.warning(
             "The candidates have unequal sample sizes under %s. A Fréchet distance grows as samples get fewer, "
-            "so the values cannot be set side by side. The order is tested at equal sizes.",
+            "so the values cannot be set side by side, unless you give --samples N. "
+            "The order is tested at equal sizes.",
             listing(unequal),
         )

@@ -1,7 +1,7 @@
 """One reference under one instrument: its baselines, and the distance of any candidate from it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 
@@ -186,12 +186,24 @@ class PreparedReference:
                 f"run {samples.name!r} gives the instrument {self.selection.instrument.name} one sample, and "
                 f"the statistic {statistic} needs two. Check the filter and the levels."
             )
+        if size := self.parameters.samples:
+            if len(samples) < size:
+                raise InputError(
+                    f"--samples {size}: run {samples.name!r} gives the instrument {self.selection.instrument.name} "
+                    f"only {len(samples):,}. Ask for at most that many."
+                )
+            samples = replace(self._drawn(samples), drawn_from=samples)
         if statistic == "kernel" and len(samples) > MOST_KERNEL_SAMPLES:
             raise InputError(
                 f"run {samples.name!r} gives {len(samples):,} samples, and the kernel distance, which looks at every "
-                f"pair, takes at most {MOST_KERNEL_SAMPLES:,}. Narrow them with --where, or use --statistic frechet."
+                f"pair, takes at most {MOST_KERNEL_SAMPLES:,}. Draw fewer with --samples, or use --statistic frechet."
             )
         return samples
+
+    def _drawn(self, samples: Samples) -> Samples:
+        """At most as many as the parameters ask for, in whole clusters."""
+        size = self.parameters.samples or len(samples)
+        return samples.take(Clustering.of(samples).subsample(size, self.parameters.seed))
 
     @cached_property
     def reference(self) -> Samples:
@@ -269,10 +281,15 @@ class PreparedReference:
 
     def _halves(self) -> tuple[Baseline, ...]:
         statistic = self.parameters.statistic
-        first, second = self.clustering.halves(self.parameters.seed)
+        whole = self.reference.drawn_from
+        first, second = (Clustering.of(whole) if whole else self.clustering).halves(self.parameters.seed)
         if min(len(first), len(second)) < least_samples(statistic):
             return ()
         label = f"halves of the reference's {plural(cluster_name(self.reference))}"
+        if whole:  # Halves of all the samples come as near as they can to the size that was asked for.
+            one, other = (self._drawn(whole.take(half)) for half in (first, second))
+            value = measure(statistic, VectorSet(one.vectors), VectorSet(other.vectors)).value
+            return (Baseline(label=label, value=value, sample_sizes=(len(one), len(other))),)
         sizes = len(first), len(second)
         if statistic == "paired":
             label, sizes = f"unrelated pairs from {label}", (min(sizes), min(sizes))

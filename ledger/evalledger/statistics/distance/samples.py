@@ -65,6 +65,8 @@ class Samples:
     members: Integers
     """For each sample, the rows that it is made of."""
     features: Evidence | None
+    drawn_from: "Samples | None" = None
+    """All the run's samples, where these are a random draw of them."""
 
     def __len__(self) -> int:
         return len(self.members)
@@ -135,6 +137,8 @@ class Samples:
 
     def dropped(self) -> dict[str, int]:
         """The eligible units that are in no sample, at each level above the row."""
+        if self.drawn_from:
+            return self.drawn_from.dropped()
         ineligible = self.classified.losses.ineligible
         lost = {
             level: self.classified.units_besides(level, ineligible) - n for level, n in self.counts().items()

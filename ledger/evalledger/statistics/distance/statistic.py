@@ -89,12 +89,18 @@ class SetDistance(Statistic[tuple[PreparedReference, Distance]]):
             "reference": catalog.get(record.against[0], Run).record.name == planned.reference,
             "statistic": (parameters.statistic, parameters.pair_by) == (planned.statistic, planned.pair_by),
             "instrument": parameters.instrument.name == planned.instrument,
+            "samples": not parameters.samples,
             "evaluator": all_cite(catalog, record, "evaluator", plan.evaluator),
             "rule": (used.rule.time, used.rule.min_coverage) == (rule.time, rule.min_coverage),
             "missing policy": complete or policy_content(used.rule.missing) == policy_content(rule.missing),
             "filter": filter_content(used.where) == filter_content(planned_where(catalog, plan)),
         }
         return [part for part, agrees in same.items() if not agrees]
+
+
+def _drawn_from(distance: Distance) -> list[int]:
+    """Under --samples, how many samples the candidate and the reference have in all."""
+    return [len(side.drawn_from) for side in (distance.candidate, distance.reference) if side.drawn_from]
 
 
 def _details(prepared: PreparedReference, distance: Distance) -> dict[str, Any]:
@@ -110,6 +116,7 @@ def _details(prepared: PreparedReference, distance: Distance) -> dict[str, Any]:
         "threshold": threshold(prepared.baselines),
         "reference_coverage": distance.reference.classified.coverage().model_dump(mode="json"),
         **({"pair_by": parameters.pair_by} if parameters.statistic == "paired" else {}),
+        **({"drawn_from": drawn_from} if (drawn_from := _drawn_from(distance)) else {}),
         **({"permutations": parameters.permutations} if parameters.permutations else {}),
     }
 
@@ -165,11 +172,13 @@ def _sentence(prepared: PreparedReference, distance: Distance, number: Number) -
         for side in prepared.baselines
     ]
     dimensions = distance.candidate.vectors.shape[1]
+    totals = " and ".join(f"{size:,}" for size in _drawn_from(distance))
     clauses = [
         f"{_STATISTICS[parameters.statistic]} of {sides[0]} from {sides[1]}, under the instrument "
         f"{parameters.instrument.name}, on {selection.metric or 'feature vectors'} in "
         f"{counted(dimensions, 'dimension')}",
         f"Pairs are by {parameters.pair_by}" if parameters.statistic == "paired" else "",
+        f"They were drawn by cluster, with seed {parameters.seed}, from {totals}" if totals else "",
         f"Rows are eligible where {selection.where}" if selection.where else "",
         _reference_losses(distance.reference),
         "There are fewer samples than dimensions" if min(distance.sizes) < dimensions else "",
