@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from evalledger.pairing.content import lineage_of, name_of, runs_behind
+from evalledger.pairing.content import lineage_of, name_of
 from evalledger.store import Catalog, Stored
 from evalledger.views.wording import slice_text
 from evalledger_schemas.base import split_version
@@ -31,7 +31,7 @@ def measured_by(catalog: Catalog, stored: Stored[Any]) -> Measured:
     """What a recorded number or a claim measures."""
     record = stored.record
     if record.kind == "number":
-        metric, lineage = catalog.result(stored.id).metric, lineage_of(catalog, runs_behind(catalog, record))
+        metric, lineage = catalog.result(stored.id).metric, lineage_of(catalog, record.runs)
         return Measured(lineage, metric, slice_text(record.slice), record.statistic)
     cited = {field: name_of(catalog, getattr(record, field)) for field in ("checkpoint", "dataset")}
     return Measured(lineage_of(catalog, [record.run]) if record.run else Lineage(cited), record.metric)

@@ -36,6 +36,20 @@ def slice_expressions(by: Iterable[str]) -> dict[str, str]:
     }
 
 
+def slice_inputs(text: str) -> set[str]:
+    """The recorded columns that one column of `--by` reads."""
+    if (slicing := Slicing.read(text)).expression is None:
+        return {slicing.name}
+    from evalledger.expressions.parsing import parse
+
+    return set(parse(slicing.expression, f"--by {slicing.name}").columns)
+
+
+def bin_order(text: str) -> tuple[float, bool] | None:
+    """A key that sorts the names of bins, and plain numbers, by size. None for any other text."""
+    return (float(match[2]), not match[1]) if (match := _BIN.fullmatch(text)) else None
+
+
 def _edge_text(edge: float) -> str:
     return repr(edge + 0.0).removesuffix(".0")
 
@@ -117,7 +131,7 @@ class _Computed(Subset):
     def codes(self, name: str) -> tuple[Integers, list[str]]:
         """Bins and whole numbers are ranked by size, which their text would not give."""
         codes, texts = super().codes(name)
-        sizes = [(float(match[2]), not match[1]) for match in map(_BIN.fullmatch, texts) if match]
+        sizes = [size for text in texts if (size := bin_order(text))]
         if len(sizes) < len(texts):
             return codes, texts
         order = sorted(range(len(texts)), key=sizes.__getitem__)

@@ -22,7 +22,6 @@ from evalledger.pairing.content import (
     policy_text,
     record_content,
     rule_content,
-    runs_behind,
 )
 from evalledger.statistics.report import computed_numbers, select_runs, unretracted
 from evalledger.store import Catalog, Store
@@ -112,15 +111,16 @@ def _runs_with(runs: Runs, setting: str) -> list[str]:
 def _point(
     catalog: Catalog, definition: Definition, record: NumberRecord, number: Number, setting: str
 ) -> _Point:
-    run_ids = runs_behind(catalog, record)
     claim = catalog.get(number.id, Claim) if number.is_published else None
-    fields = (measured_by(catalog, claim).lineage if claim else lineage_of(catalog, run_ids)).texts()
+    fields = (measured_by(catalog, claim).lineage if claim else lineage_of(catalog, record.runs)).texts()
+    if claim:  # One from a table names its model only in its own name.
+        fields.setdefault("checkpoint", claim.label.removesuffix(f"/{number.metric}"))
     if setting not in fields:
         raise InputError(
             f"--x: {number.name or number.run!r} has no setting {setting!r}. {suggestion(setting, fields)} "
             f"A run gets one with `evl record --set {setting}=1000`."
         )
-    runs = [catalog.get(run_id, Run).record for run_id in run_ids]
+    runs = [catalog.get(run_id, Run).record for run_id in record.runs]
     content: dict[str, Hashable] = {
         field: frozenset(record_content(catalog, getattr(run, field)) for run in runs)
         for field in ("evaluator", "dataset")

@@ -198,18 +198,9 @@ def lineage_of(catalog: Catalog, run_ids: Iterable[str]) -> Lineage:
     return Lineage(names, shared)
 
 
-def runs_behind(catalog: Catalog, record: NumberRecord) -> list[str]:
-    """A number's own runs or, if it is derived from other numbers, theirs."""
-    inputs = (source for source in record.inputs.values() if identity.kind_of(source) == "number")
-    behind = (
-        run for source in inputs for run in runs_behind(catalog, catalog.get(source, NumberRecord).record)
-    )
-    return list(record.runs or dict.fromkeys(behind))
-
-
 def with_lineage(catalog: Catalog, record: NumberRecord, number: Number) -> Number:
     """The number, with the lineage of its record's runs."""
-    return number.model_copy(update={"lineage": lineage_of(catalog, runs_behind(catalog, record))})
+    return number.model_copy(update={"lineage": lineage_of(catalog, record.runs)})
 
 
 def policy_text(policy: MissingPolicy | None) -> str:
