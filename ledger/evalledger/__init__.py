@@ -27,9 +27,15 @@ __all__ = [
 
 
 def _arrow_table(result: object) -> object:
-    from evalledger.views.layout import arrow_table
+    from evalledger.views.frames import arrow_table
 
     return arrow_table(result)
+
+
+def _data_frame(table: object) -> object:
+    from evalledger.views.frames import data_frame
+
+    return data_frame(table)
 
 
 def _notebook_display(result: object) -> str | None:
@@ -45,4 +51,4 @@ def _load_reducer(name: str) -> None:
 
 
 REDUCER_LOADERS.append(_load_reducer)
-VIEWS.update(arrow=_arrow_table, notebook=_notebook_display)
+VIEWS.update(arrow=_arrow_table, pandas=_data_frame, notebook=_notebook_display)

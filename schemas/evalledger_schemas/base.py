@@ -76,6 +76,11 @@ class Model(BaseModel):
             raise TypeError("Import evalledger first: it makes the tables of results.")
         return VIEWS["arrow"](self)
 
+    def to_pandas(self) -> Any:
+        """The table of `to_arrow()` as a pandas data frame. pandas must be installed."""
+        table = self.to_arrow()
+        return VIEWS["pandas"](table)
+
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_arrow().__arrow_c_stream__(requested_schema)
 

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args, get_origin
 
 from pydantic import AllowInfNan, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -118,6 +118,59 @@ def _column_list(value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(fold_header, names)))
 
 
+_BINS = re.compile(r"(.+):\s*(q[0-9]+|-?[0-9.]+(?:e-?[0-9]+)?(?:,-?[0-9.]+(?:e-?[0-9]+)?)*)", re.DOTALL)
+_COMPUTED = re.compile(r"\s*(\w[\w .-]*)=(?!=)(.*)", re.DOTALL)
+_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
+
+
+class Slicing(NamedTuple):
+    """One column of `--by`: a recorded one, an expression under a name, or bins of a numeric one."""
+
+    name: str
+    expression: str | None = None
+    bins: str | None = None
+    """Their edges, as `0,30,60`, or how many there are of equal size, as `q4`."""
+
+    @classmethod
+    def read(cls, text: str) -> Self:
+        """From COLUMN, NAME=EXPR or COLUMN:BINS."""
+        if computed := _COMPUTED.fullmatch(text):
+            return cls(fold_header(computed[1]), expression=computed[2].strip())
+        binned = _BINS.fullmatch(text.strip())
+        return cls(fold_header(binned[1]), bins=binned[2]) if binned else cls(fold_header(text))
+
+    def __str__(self) -> str:
+        return self.name + (
+            f":{self.bins}" if self.bins else "" if self.expression is None else f"={self.expression}"
+        )
+
+
+def slice_names(by: Iterable[str]) -> tuple[str, ...]:
+    """The names of the columns of `--by`."""
+    return tuple(Slicing.read(text).name for text in by)
+
+
+def _slicings(value: Any) -> tuple[str, ...]:
+    """Columns parted by commas, but for those inside an expression or between the edges of bins."""
+    found: list[str] = []
+    for text in _texts(value):
+        for place, piece in enumerate(text.split(",")):
+            bare = _QUOTED.sub("", Slicing.read(found[-1]).expression or "") if place else ""
+            if set(bare) & set("'\"") or sum(map(bare.count, "([{")) > sum(map(bare.count, ")]}")):
+                found[-1] += f",{piece}"
+            elif (
+                place
+                and Slicing.read(found[-1]).bins
+                and _BINS.fullmatch(joined := f"{found[-1].rstrip()},{piece.strip()}")
+            ):
+                found[-1] = joined
+            else:
+                found.append(piece)
+    slicings = dict.fromkeys(Slicing.read(text) for text in found if text.strip())
+    _distinct_columns([slicing.name for slicing in slicings])
+    return tuple(map(str, slicings))
+
+
 def _path(value: Any) -> Path:
     if not isinstance(value, str | PathLike) or not isinstance(fspath(value), str):
         raise WrongTypeError("a path")
@@ -199,6 +252,7 @@ Text = Annotated[str, BeforeValidator(_filled)]
 Texts = Annotated[tuple[str, ...], BeforeValidator(_texts)]
 ColumnName = Annotated[str, BeforeValidator(_column)]
 Columns = Annotated[tuple[str, ...], BeforeValidator(_column_list)]
+Slicings = Annotated[tuple[str, ...], BeforeValidator(_slicings)]
 FilePath = Annotated[Path, BeforeValidator(_path)]
 FilePaths = Annotated[tuple[Path, ...], BeforeValidator(_paths)]
 GivenRule = Annotated[str | dict[str, Any], BeforeValidator(_rule)]
@@ -220,6 +274,11 @@ _TIES = option("For a majority: mean (the default), lowest, highest or exclude."
 _CONFIDENCE = option("The interval's level. Default: 0.95.")
 _SAME_ITEMS = option("Equal keys mean one item, even in unrelated datasets.", False)
 _ALLOW_PATHS = option("Publish local paths as they are.", False)
+
+
+def _by(help: str) -> Any:
+    more = "of 'pose=EXPR', or of bins: yaw:0,30,60 or yaw:q4."
+    return option(f"{help}, {more}", (), metavar="COLUMN", repeat=True)
 
 
 def _output(help: str = "Default: standard output.", default: Any = None, metavar: str = "FILE") -> Any:
@@ -508,7 +567,13 @@ class DefinitionOptions(Options):
         "A declared or built-in rule, or a rule's fields as JSON.", complete="rule"
     )
     value: str | None = option("Each row's value, such as 'score >= 0.3'.", metavar="EXPR")
-    reduce: str | None = option("The final reduction, such as median. Default: mean.", metavar="REDUCER")
+    reduce: str | None = option(
+        "Such as median, p90, pass@4, pass^4 (all of 4), auc, eer or tar@0.001. Default: mean.",
+        metavar="REDUCER",
+    )
+    genuine: str | None = option(
+        "For auc, eer and tar: true for a genuine pair, such as same.", metavar="EXPR"
+    )
     weight: str | None = option("Weigh each unit by this column.", metavar="COLUMN")
     where: Texts = _WHERE
     filter: str | None = _FILTER
@@ -532,9 +597,11 @@ class DefinitionOptions(Options):
 class ReportOptions(DefinitionOptions):
     """The options of `report`."""
 
-    by: Columns = option("One number for each value of this column.", (), metavar="COLUMN", repeat=True)
+    by: Slicings = _by("One number for each value of this column")
     coverage: bool = option("Show where the rows went, by level and reason.", False)
-    name: str | None = option("Record the numbers. For several: 'table1/{run}/{metric}/{slice}'.")
+    name: str | None = option(
+        "Record the numbers. May hold {run}, {metric}, {slice}, {checkpoint}, {dataset}, {evaluator} or a setting."
+    )
     supersede: bool = _SUPERSEDE
 
 
@@ -635,7 +702,7 @@ class CompareOptions(PairedOptions):
 
     adjust: Adjustment = option(_ADJUST, "bh")
     to: float | None = option("Test one number, or each of a glob, against this constant.", metavar="VALUE")
-    by: Columns = option("Also test each value of this column.", (), metavar="COLUMN", repeat=True)
+    by: Slicings = _by("Also test each value of this column")
     name: str | None = option("Record the paired difference. May hold {a}, {b}, {metric}, {label}, {slice}.")
     supersede: bool = _SUPERSEDE
     detect: Annotated[float, Field(gt=0)] | None = option(
@@ -672,7 +739,7 @@ class AgreementOptions(Options):
     )
     value: str | None = option("Each response's value, such as 'sqrt(sc * pq)'.", metavar="EXPR")
     scale: Scale | None = option("Default: the protocol's, else nominal for labels and interval for numbers.")
-    by: Columns = option("Add a row for each value of this column.", (), metavar="COLUMN", repeat=True)
+    by: Slicings = _by("Add a row for each value of this column")
     where: Texts = _WHERE
     filter: str | None = _FILTER
     cluster: str | None = option(
@@ -754,8 +821,11 @@ class DistanceOptions(Options):
         "A rule with missing, min_coverage, time or cluster, by name or as JSON.", complete="rule"
     )
     cluster: str | None = option("What is sampled. Default: the outermost level.", metavar="COLUMN")
+    samples: Annotated[int, Field(ge=2)] | None = option(
+        "Draw this many samples from every set, so that all values are at one size.", metavar="N"
+    )
     permutations: Count | None = option("Test each run against the reference, by cluster.", metavar="N")
-    seed: Count = option("For the halves and the permutations.", 0)
+    seed: Count = option("For the halves, the permutations and --samples.", 0)
     name: str | None = option("Record the numbers. For several: 'fvd/{run}/{instrument}'.")
     supersede: bool = _SUPERSEDE
 
@@ -848,7 +918,7 @@ class CurveOptions(DefinitionOptions):
     series: Annotated[tuple[str, ...], BeforeValidator(_names)] = option(
         "With --x: what makes a line, such as checkpoint,lr. Default: what differs.", (), metavar="A,B"
     )
-    by: Columns = option("With --x: a line for each value of this column.", (), metavar="COLUMN", repeat=True)
+    by: Slicings = _by("With --x: a line for each value of this column")
     log_x: bool = option("With --x: a logarithmic axis.", False)
 
     @model_validator(mode="after")
@@ -893,9 +963,7 @@ class TableOptions(PairedOptions):
         "What the rows are: lineage, settings or columns to slice by. Default: checkpoint.", (), metavar="A,B"
     )
     columns: Columns = option("What the columns are, likewise. Default: dataset,metric.", (), metavar="A,B")
-    by: Columns = option(
-        "A column of the table for each value of this one.", (), metavar="COLUMN", repeat=True
-    )
+    by: Slicings = _by("A column of the table for each value of this one")
     across: ColumnName | None = option(
         "Mean ± sd over runs that differ only in this setting, or over a level such as reviewer.",
         metavar="SETTING",

@@ -4,7 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from evalledger.comparison.subjects import ALONE, Subject, datasets_among, lined_up, subjects_of
+from evalledger.comparison.alignment import lined_up, measured_in
+from evalledger.comparison.subjects import ALONE, Subject, datasets_among, subjects_of
 from evalledger.comparison.verdict import Gatekeeper, judged, outcome_of
 from evalledger.engine.definition import plan_over, stored_definition
 from evalledger.engine.direction import direction_of
@@ -24,6 +25,7 @@ from evalledger.statistics.report import ComputedNumber, number_record, record_n
 from evalledger.statistics.unpaired import constant_number, constant_test, unpaired_test, why_no_unpaired_test
 from evalledger.store import Catalog, Store, Stored
 from evalledger.store import catalog as lookup
+from evalledger.views.items import listed_items
 from evalledger.views.wording import plural
 from evalledger_schemas.audits import DatasetOverlap
 from evalledger_schemas.comparisons import (
@@ -68,8 +70,8 @@ def compare(
         comparer.check(result)
     else:
         result = comparer.family(*subjects)
-    if (options.items or options.show) and isinstance(result, Comparison) and result.item_rows is None:
-        cause = result.unpaired or "these are no aggregates of rows"
+    if (options.items or options.show) and listed_items(result) is None:
+        cause = getattr(result, "unpaired", None) or "no two of these numbers have a paired test on rows"
         raise InputError(
             f"--items: there are no paired items to list: {cause}. Leave it out to see the rest."
         )
@@ -118,7 +120,9 @@ def previous_release(catalog: Catalog, release: Stored[Release]) -> Stored[Relea
     """The latest earlier release that was not retracted and has a label in common with it."""
     releases = catalog.every(Release)
     for earlier in reversed(releases[: [stored.id for stored in releases].index(release.id)]):
-        a, b = lined_up([(stored.label, tuple(stored.record.numbers)) for stored in (earlier, release)])
+        a, b = lined_up(
+            [(stored.label, measured_in(catalog, stored.record)) for stored in (earlier, release)]
+        )
         if set(a.values()) & set(b.values()) and not catalog.retraction(earlier.id):
             return earlier
     return None

@@ -146,13 +146,16 @@ def _lacking(record: NumberRecord, what: str) -> InputError:
 def explain_units(store: Store, text: str, level: str | None) -> UnitSummaries:
     """An aggregate's value and weight for each unit of a level."""
     from evalledger.engine.units import unit_table
+    from evalledger.pairing.content import with_lineage
 
     reconstructor = Reconstructor(store)
     stored = _one_number(reconstructor.runs.catalog, text)
     if not statistic_of(stored.record).is_aggregate:
         raise _lacking(stored.record, "units")
     evaluation = reconstructor.evaluation(stored.record)
-    number = summarise(evaluation, stored.record, stored.id)
+    number = with_lineage(
+        reconstructor.catalog, stored.record, summarise(evaluation, stored.record, stored.id)
+    )
     tables = (
         unit_table(reconstructor.runs, component, level and fold_header(level))
         for component in evaluation.components

@@ -1,11 +1,11 @@
 """What the arguments of `compare` and `rank` stand for: each one's numbers, lined up by label."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from evalledger.comparison.alignment import Measured, lined_up, measured_by, measured_in
 from evalledger.engine.definition import Definition, NumberPlan, stored_definition
 from evalledger.engine.direction import NOT_GIVEN, GivenDirections, direction_of
 from evalledger.engine.evaluation import evaluate
@@ -22,6 +22,7 @@ from evalledger.errors import (
 )
 from evalledger.identity import kinds_of, record_id
 from evalledger.pairing.bridges import AggregateSide
+from evalledger.pairing.content import lineage_of, with_lineage
 from evalledger.pairing.contrast import Side
 from evalledger.statistics.reconstruct import Reconstructor
 from evalledger.statistics.registry import statistic_of
@@ -29,46 +30,18 @@ from evalledger.statistics.report import POLICY_ADVICE, number_record, planned, 
 from evalledger.statistics.rivals import side_of
 from evalledger.store import Catalog, Stored
 from evalledger_schemas.base import Record, fold_header
-from evalledger_schemas.options import CompareOptions, DefinitionOptions, PairedOptions, ReportOptions
+from evalledger_schemas.options import (
+    CompareOptions,
+    DefinitionOptions,
+    PairedOptions,
+    ReportOptions,
+    slice_names,
+)
 from evalledger_schemas.records import Claim, Dataset, NumberRecord, Release, Run
 
 ALONE = ""
 """The label of a subject's only number."""
 _COMPARABLE = (NumberRecord, Release, Run, Claim, Dataset)
-
-
-def lined_up(families: Sequence[tuple[str, tuple[str, ...]]]) -> list[dict[str, str]]:
-    """For each named family, its labels as they match the others': `v1/fid` and `v2/fid` both as `fid`."""
-    meeting = {family: {label: label for label in family[1]} for family in families}
-    folders = Counter(
-        folder for labels in meeting.values() for folder in {label.partition("/")[0] for label in labels}
-    )
-
-    def without_own_name(label: str, name: str) -> str:
-        return "/".join(part for part in label.split("/") if part != name) or label
-
-    def without_first_folder(label: str, name: str) -> str:
-        """Only a folder that no other family has can be standing for this one."""
-        folder, _, rest = label.partition("/")
-        return rest if rest and folders[folder] == 1 else label
-
-    for shorten in (without_own_name, without_first_folder):
-        times = Counter(met for labels in meeting.values() for met in labels.values())
-        offers = {
-            family: {label: shorten(label, family[0]) for label, met in labels.items() if times[met] == 1}
-            for family, labels in meeting.items()
-        }
-        offered = Counter(short for labels in offers.values() for short in set(labels.values()))
-        for family, labels in meeting.items():
-            taken = Counter((labels | offers[family]).values())
-            labels.update(
-                {
-                    label: short
-                    for label, short in offers[family].items()
-                    if offered[short] > 1 and taken[short] == 1
-                }
-            )
-    return [meeting[family] for family in families]
 
 
 def recorded_side(reconstructor: Reconstructor, stored: Stored[NumberRecord]) -> Side:
@@ -78,6 +51,7 @@ def recorded_side(reconstructor: Reconstructor, stored: Stored[NumberRecord]) ->
         raise DamageError(
             f"The number {stored.label!r} does not reproduce: {'; '.join(found.differences)}. Run `evl verify`."
         )
+    found = replace(found, number=with_lineage(reconstructor.catalog, stored.record, found.number))
     return side_of(reconstructor.catalog, found)
 
 
@@ -93,9 +67,8 @@ def computed_sides(
         except MissingPolicyError as refusal:
             raise MissingPolicyError(*refusal.args, POLICY_ADVICE) from None
         record = number_record(definition, evaluation, {}, None)
-        return AggregateSide.of(
-            record, summarise(evaluation, record, record_id(record)), definition, evaluation
-        )
+        number = with_lineage(runs.catalog, record, summarise(evaluation, record, record_id(record)))
+        return AggregateSide.of(record, number, definition, evaluation)
 
     return [
         (plan, partial(compute, definition, plan))
@@ -110,6 +83,8 @@ class Subject:
     name: str
     numbers: dict[str, Callable[[], Side]]
     """By label. Each is computed when called, so that a large release is never in memory at once."""
+    measured: dict[str, Measured] = field(default_factory=dict)
+    """What each label measures, by which it is lined up with those of other subjects."""
 
 
 def subjects_of(
@@ -135,7 +110,7 @@ def subjects_of(
     if "release" in kinds and (len(kinds) > 1 or any(len(group) > 1 for group in groups)):
         raise InputError("a release can be compared only with other releases, one to an argument.")
     # The name makes the choice of unit explicit, as it must be for any named number.
-    reporting = reporting.model_copy(update=options.model_dump(include={"name", "by"}, exclude_defaults=True))
+    reporting = reporting.model_copy(update={"name": options.name, "by": slice_names(options.by)})
     given = given_directions(reconstructor.runs, groups, reporting, options)
     subjects = [
         _subject(reconstructor, name, group, reporting, given)
@@ -148,7 +123,7 @@ def subjects_of(
     )
     if "release" not in kinds and all(single):
         return _with_common_labels(subjects), given
-    labels = lined_up([(subject.name, tuple(subject.numbers)) for subject in subjects])
+    labels = lined_up([(subject.name, subject.measured) for subject in subjects])
     return [
         Subject(subject.name, {common[label]: number for label, number in subject.numbers.items()})
         for subject, common in zip(subjects, labels, strict=True)
@@ -270,6 +245,7 @@ def _subject(
                 label: partial(_number, reconstructor, number)
                 for label, number in first.record.numbers.items()
             },
+            measured_in(runs.catalog, first.record),
         )
     if first.record.kind == "run":
         sides = computed_sides(runs, [run.id for run in group], options, given)
@@ -280,12 +256,22 @@ def _subject(
             run = runs.run(plan.components[0].run_id).name or ""
             return plan.label if alone else f"{run}/{plan.label}" if several_metrics else run
 
-        return Subject(name, {label(plan): side for plan, side in sides})
+        measured = {
+            label(plan): Measured(
+                lineage_of(runs.catalog, [part.run_id for part in plan.components]), plan.label
+            )
+            for plan, _ in sides
+        }
+        return Subject(name, {label(plan): side for plan, side in sides}, measured)
     numbers: dict[str, Callable[[], Side]] = {
         stored.label if len(group) > 1 else ALONE: partial(_number, reconstructor, stored.id)
         for stored in group
     }
-    return Subject(name, numbers)
+    return Subject(
+        name,
+        numbers,
+        dict(zip(numbers, (measured_by(runs.catalog, stored) for stored in group), strict=True)),
+    )
 
 
 def _with_common_labels(subjects: list[Subject]) -> list[Subject]:

@@ -8,15 +8,17 @@ from typing import Any
 
 from evalledger.documents import validated
 from evalledger.engine.missing import read_policy, varied
+from evalledger.engine.reducers.shorthand import reduction_fields
 from evalledger.engine.rows import row_expressions
 from evalledger.engine.runs import Runs
+from evalledger.engine.slices import slice_expressions
 from evalledger.errors import InputError, NotFoundError, listing, near_match, notices, suggestion
 from evalledger.expressions.quoting import identifier, literal
 from evalledger.identity import record_id
 from evalledger.store import Catalog
 from evalledger_schemas.base import Record
 from evalledger_schemas.builtin_rules import BUILTIN_RULES, builtin_rule
-from evalledger_schemas.options import DefinitionOptions
+from evalledger_schemas.options import DefinitionOptions, slice_names
 from evalledger_schemas.records import Filter, NumberRecord, Run
 from evalledger_schemas.rules import Aggregation, Part, Rule
 
@@ -37,7 +39,7 @@ class Definition:
 
 def _sliced_by(options: DefinitionOptions) -> Sequence[str]:
     """The columns of --by, for the commands that take it."""
-    return getattr(options, "by", ())
+    return slice_names(getattr(options, "by", ()))
 
 
 def define(catalog: Catalog, options: DefinitionOptions, run: Run) -> Definition:
@@ -51,6 +53,11 @@ def define(catalog: Catalog, options: DefinitionOptions, run: Run) -> Definition
     given = {field: value for field, value in options.given().items() if field in _RULE_FIELDS}
     changes: dict[str, Any] = {"weight_by" if field == "weight" else field: given[field] for field in given}
     base, base_id = _base_rule(catalog, options.rule, run)
+    changes |= {"label": options.genuine} if options.genuine else {}
+    if options.reduce:
+        changes |= reduction_fields(options, base, run)
+    if computed := slice_expressions(getattr(options, "by", ())):
+        changes["slice_columns"] = base.slice_columns | computed
     if "missing" in changes:
         changes["missing"] = varied(base.missing, read_policy(changes["missing"]))
     rule = validated(Rule, base.model_dump(exclude_defaults=True) | changes, "rule") if changes else base
@@ -173,6 +180,8 @@ class ComponentPlan:
     """Set for a new number, whose fills are then checked. A recorded one stands as it is."""
     shares_policy: bool = field(default=False, compare=False)
     """Whether its missing policy was given for other metrics too."""
+    slice_columns: Mapping[str, str] = field(default_factory=dict)
+    """The rule's computed columns, which slices read."""
 
     @property
     def columns(self) -> set[str]:
@@ -238,7 +247,8 @@ def plan_over(
     conditions = (where,) if where else ()
     if not rule.parts:
         label = metric or rule.value or name or rule.formula or ""
-        return NumberPlan(rule, (ComponentPlan(None, run_ids[None], metric, conditions, rule),), label)
+        whole = ComponentPlan(None, run_ids[None], metric, conditions, rule, slice_columns=rule.slice_columns)
+        return NumberPlan(rule, (whole,), label)
     components = []
     for part_name, part in sorted(rule.parts.items()):
         inherited = {
@@ -254,6 +264,7 @@ def plan_over(
                 part.model_copy(update=inherited),
                 part.weight,
                 part.normalise or (0.0, 1.0),
+                slice_columns=rule.slice_columns,
             )
         )
     return NumberPlan(rule, tuple(components), name or "composite")

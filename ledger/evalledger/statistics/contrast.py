@@ -11,7 +11,7 @@ from evalledger.documents import validated
 from evalledger.engine.direction import ADVICE, common_direction, direction_of
 from evalledger.engine.evaluation import Component, Evaluation, Slice
 from evalledger.engine.missing import LostRows
-from evalledger.engine.slices import Key, Slicer
+from evalledger.engine.slices import Key, Slicer, holder_of
 from evalledger.errors import InputError
 from evalledger.identity import defining_fields, record_id
 from evalledger.pairing.bridges import GENERATING, AggregateSide, LikeForLike, RunPair, States, like_for_like
@@ -33,7 +33,7 @@ from evalledger.pairing.items import ItemChanges
 from evalledger.pairing.matching import is_remeasurement
 from evalledger.pairing.paired import Difference, none_worse, rescored_amount, tipping_point
 from evalledger.statistics.difference import difference_number
-from evalledger.statistics.report import as_recorded, filled_name, slice_fields
+from evalledger.statistics.report import as_recorded, filled_name, lineage_fields, slice_fields
 from evalledger.store import Catalog
 from evalledger_schemas.base import Record, short_id
 from evalledger_schemas.comparisons import (
@@ -47,6 +47,7 @@ from evalledger_schemas.comparisons import (
     SliceComparison,
 )
 from evalledger_schemas.numbers import Choice, Number
+from evalledger_schemas.options import slice_names
 from evalledger_schemas.records import Evaluator, Filter, NumberRecord, Run
 
 _UNEVEN_FILTER = 0.02
@@ -60,10 +61,11 @@ class AggregateContrast(Contrast):
     def __init__(self, a: Side, b: Side, context: Context) -> None:
         assert isinstance(a, AggregateSide) and isinstance(b, AggregateSide)
         super().__init__(a, b, context)
-        self._columns = context.options.by
-        for column, component in product(self._columns, (*a.evaluation.components, *b.evaluation.components)):
-            component.classified.observations.require(column, "--by")
+        self._columns = slice_names(context.options.by)
         self._states, self._catalog = States(a, b, context), context.runs.catalog
+        computed = self._states.rule(frozenset()).slice_columns
+        for column, component in product(self._columns, (*a.evaluation.components, *b.evaluation.components)):
+            holder_of(replace(component.classified, slice_columns=computed), column)
 
     @cached_property
     def factors(self) -> Sequence[str]:
@@ -221,7 +223,10 @@ class AggregateContrast(Contrast):
         if options.name is None or names_slices != bool(values):
             return test
         a, b, label = self.a.number.run, self.b.number.run, self.context.label
-        fields = {"a": a, "b": b, "run": b, "metric": test.metric, **slice_fields(values)}
+        fields = lineage_fields(self.b.number.lineage)
+        for side, number in (("a", self.a.number), ("b", self.b.number)):
+            fields |= {f"{side}.{field}": text for field, text in lineage_fields(number.lineage).items()}
+        fields |= {"a": a, "b": b, "run": b, "metric": test.metric, **slice_fields(values)}
         name = filled_name(template, fields | ({"label": label} if label else {}))
         return test.model_copy(update={"name": name, "number": self._name(name, difference, test, values)})
 
@@ -237,7 +242,12 @@ class AggregateContrast(Contrast):
             ruling.rule_id,
             [*ruling.new_records, *filtering.new_records],
         )
-        if rule != ruling.rule:
+        cut = {
+            column: text
+            for column, text in rule.slice_columns.items()
+            if column in states.slice(fair.state) | values
+        }
+        if (rule := rule.model_copy(update={"slice_columns": cut})) != ruling.rule:
             rule = rule.model_copy(update={"name": None, "based_on": rule_id if rule.name else rule.based_on})
             rule_id = record_id(rule)
             new_records.append(rule)
@@ -315,6 +325,7 @@ def _filter_name(catalog: Catalog, side: AggregateSide) -> str | None:
 
 def _filter_text(side: AggregateSide, name: str | None) -> str:
     cuts = [f"{column}={text}" for column, text in side.record.slice.items()]
+    cuts += [f"{column} as {text}" for column, text in side.plan.rule.slice_columns.items()]
     return ", ".join(filter(None, [name or side.definition.where, *cuts])) or "none"
 
 
@@ -326,7 +337,7 @@ def _rule_text(side: AggregateSide) -> str:
     shown = {
         key: value
         for key, value in fields.items()
-        if key not in ("kind", "name", "based_on", "adjudications", "missing")
+        if key not in ("kind", "name", "based_on", "adjudications", "missing", "slice_columns")
     }
     return (
         " ".join(
@@ -478,7 +489,10 @@ def _shared_by_slice(states: States, columns: Sequence[str]) -> dict[Key, float]
         return shares
     on_shared = states.evaluation(frozenset()).slice(states.slice(frozenset()))
     for components in zip(states.sides[0].evaluation.components, on_shared.components, strict=True):
-        whole, shared = (Slicer(component.classified, columns) for component in components)
+        computed = components[1].classified.slice_columns
+        whole, shared = (
+            Slicer(replace(part.classified, slice_columns=computed), columns) for part in components
+        )
         shared.slices()  # groups the rows once, for all keys
         for key in whole.slices():
             if rows := len(whole.having(key)):

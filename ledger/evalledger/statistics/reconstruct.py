@@ -7,6 +7,7 @@ from typing import Any
 from evalledger.documents import validated
 from evalledger.engine.evaluation import evaluate
 from evalledger.errors import DamageError, InputError
+from evalledger.pairing.content import lineage_of
 from evalledger.statistics.protocol import Inputs, Recomputed, rows_key
 from evalledger.statistics.registry import statistic_of
 from evalledger.statistics.report import (
@@ -79,7 +80,10 @@ def report_statistic(
     for definition, plan in requested(runs, select_runs(runs, patterns), options):
         reconstructor.expect(definition)
         for values, evaluation in evaluate(runs, plan).slices(options.by):
-            fields = number_record(definition, evaluation, values, options.name).model_dump() | chosen
+            lineage = lineage_of(runs.catalog, [component.run_id for component in plan.components])
+            fields = (
+                number_record(definition, evaluation, values, options.name, lineage).model_dump() | chosen
+            )
             record = validated(NumberRecord, fields, "the statistic")
             kind = statistic_of(record)
             number = kind.sensitivity(kind.recompute(reconstructor, record, REVISION))

@@ -19,16 +19,19 @@ from evalledger.engine.definition import (
 )
 from evalledger.engine.direction import NOT_GIVEN, GivenDirections, directed
 from evalledger.engine.evaluation import Evaluation, Slice, evaluate
+from evalledger.engine.reducers.shorthand import is_pass_rate
 from evalledger.engine.rows import row_expressions
 from evalledger.engine.runs import Runs
+from evalledger.engine.slices import with_bin_edges
 from evalledger.engine.summary import funnels, require_policy, run_label, summarise
 from evalledger.errors import InputError, MissingPolicyError, listing, notices, suggestion
 from evalledger.identity import record_id
+from evalledger.pairing.content import lineage_of
 from evalledger.store import Catalog, Draft, Store, Stored
 from evalledger.views.wording import counted, plural, span
 from evalledger_schemas.explanations import Funnel, Report
 from evalledger_schemas.levels import is_rater, is_repeat
-from evalledger_schemas.numbers import REVISION, Number
+from evalledger_schemas.numbers import REVISION, Lineage, Number
 from evalledger_schemas.options import DefinitionOptions, ReportOptions
 from evalledger_schemas.records import NumberRecord, Run
 from evalledger_schemas.rules import Rule
@@ -65,6 +68,7 @@ def report(store: Store, patterns: Sequence[str | Sequence[str]], options: Repor
     """Compute a number for each run, metric and slice. With a name, record them."""
     runs = Runs(store)
     run_ids = select_runs(runs, patterns)
+    options = options.model_copy(update={"by": with_bin_edges(runs, run_ids, options.by)})
     first = runs.run(run_ids[0])
     if level := replicates_of(runs, first, define(runs.catalog, options, first).rule):
         from evalledger.statistics.derived.command import sd_over_replicates
@@ -86,6 +90,7 @@ def computed_numbers(
     refusals: list[str] = []
     for definition, plan in requested(runs, run_ids, options):
         whole = evaluate(runs, plan)
+        lineage = lineage_of(runs.catalog, [component.run_id for component in plan.components])
         for component in whole.components:
             component.note_fills_outside_range()
         try:
@@ -96,8 +101,8 @@ def computed_numbers(
             break
         for values, evaluation in () if refusals else whole.slices(options.by):
             note_unplaced(evaluation, values)
-            record = number_record(definition, evaluation, values, options.name)
-            number = summarise(evaluation, record, record_id(record))
+            record = number_record(definition, evaluation, values, options.name, lineage)
+            number = summarise(evaluation, record, record_id(record)).model_copy(update={"lineage": lineage})
             record, number = as_recorded(runs.catalog, record, number, supersede=options.supersede)
             computed.append(ComputedNumber(definition, record, number))
             shown += funnels(evaluation, number) if options.coverage else ()
@@ -160,6 +165,8 @@ def planned(
 ) -> Iterator[tuple[Definition, NumberPlan]]:
     """The definition and plan of each number that the options ask for, before any direction is applied."""
     naming = isinstance(options, ReportOptions) and options.name
+    if by := getattr(options, "by", ()):
+        options = options.model_copy(update={"by": with_bin_edges(runs, run_ids, by)})
     note_default_slices(runs.catalog, map(runs.run, run_ids), options)
     first = define(runs.catalog, options, runs.run(run_ids[0]))
     groups = (
@@ -184,7 +191,9 @@ def planned(
 
 def require_unit(run: Run, options: DefinitionOptions) -> None:
     """Refuse to leave the unit of a recorded number to the default, where there is a choice."""
-    if len(run.levels) > 1 and not (options.unit or options.rule):
+    # Of problems and their attempts, pass@k can weigh only the problems.
+    choices = len(run.levels) - is_pass_rate(options.reduce)
+    if choices > 1 and not (options.unit or options.rule):
         raise InputError(
             f"run {run.name!r} has the levels {' > '.join(run.levels)}, and the choice of unit is part of "
             f"a named number. Add --unit, such as --unit {run.levels[0]}, or --rule."
@@ -239,7 +248,11 @@ def _metrics(run: Run, rule: Rule, asked: tuple[str, ...], runs: Runs) -> Sequen
 
 
 def number_record(
-    definition: Definition, evaluation: Evaluation, values: Slice, template: str | None
+    definition: Definition,
+    evaluation: Evaluation,
+    values: Slice,
+    template: str | None,
+    lineage: Lineage | None = None,
 ) -> NumberRecord:
     """The record of an aggregate, named by the template if it has a value."""
     components = evaluation.plan.components
@@ -248,7 +261,7 @@ def number_record(
         {
             "name": None
             if template is None or evaluation.value is None
-            else number_name(template, evaluation, values),
+            else number_name(template, evaluation, values, lineage),
             "runs": sorted({component.run_id for component in components}),
             "metric": None if definition.rule.parts else components[0].metric,
             "filter": definition.filter_id,
@@ -260,11 +273,15 @@ def number_record(
     )
 
 
-def number_name(template: str, evaluation: Evaluation, values: Slice) -> str:
+def number_name(template: str, evaluation: Evaluation, values: Slice, lineage: Lineage | None = None) -> str:
     """The name that a template gives to a number of these rows."""
-    return filled_name(
-        template, slice_fields(values) | {"run": run_label(evaluation), "metric": evaluation.plan.label}
-    )
+    fields = {"run": run_label(evaluation), "metric": evaluation.plan.label}
+    return filled_name(template, lineage_fields(lineage or Lineage()) | slice_fields(values) | fields)
+
+
+def lineage_fields(lineage: Lineage) -> dict[str, str]:
+    """The fields that a number's checkpoint, dataset, evaluator, references and settings offer to a name's template."""
+    return {field.casefold(): text for field, text in lineage.texts().items()}
 
 
 def slice_fields(values: Slice) -> dict[str, str]:

@@ -573,4 +573,8 @@ DATA_TABLES = {
     FamilyComparison: _family_data,
     History: _history_data,
     Ranking: _ranking_data,
+    Released: lambda release: Table.of_values(
+        {"label": str} | NUMBER_COLUMNS,
+        [(label, *number_values(number)) for label, number in release.numbers.items()],
+    ),
 }

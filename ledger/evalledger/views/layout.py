@@ -44,26 +44,10 @@ def _listed(result: object, listing: str) -> Callable[..., Any] | None:
     return getattr(import_module(module), listing, {}).get(type(result)) if module else None
 
 
-def arrow_table(result: object) -> Any:
-    """What a result's `to_arrow()` returns."""
-    import pyarrow as pa
-
-    from evalledger.views.items import listed_items
-
-    if (items := listed_items(result)) is not None:
-        return items
-    if (table := data_table(result)) is None:
-        raise TypeError(f"{type(result).__name__} is not a table; use .model_dump()")
-    types = {str: pa.string(), float: pa.float64(), int: pa.int64(), bool: pa.bool_()}
-    columns = enumerate(zip(table.columns, table.types, strict=True))
-    return pa.table(
-        {name: pa.array([row[at] for row in table.rows], types[kind]) for at, (name, kind) in columns}
-    )
-
-
 def csv_document(result: object) -> Iterable[str]:
     """What `--csv` prints of a result, piece by piece."""
     from evalledger.views.explanations import units_csv
+    from evalledger.views.frames import arrow_table
     from evalledger.views.queries import query_csv
     from evalledger_schemas.explanations import UnitSummaries
 

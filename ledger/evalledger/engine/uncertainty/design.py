@@ -15,7 +15,7 @@ from evalledger.engine.evaluation import Component
 from evalledger.engine.observations import align
 from evalledger.engine.reducers.builtin import between
 from evalledger.engine.reducers.definition import LABEL
-from evalledger.engine.reducers.verification import threshold_rank
+from evalledger.engine.reducers.verification import equal_error, threshold_rank
 from evalledger.engine.rows import VALUE
 from evalledger.engine.uncertainty.clusters import Clusters, Crossing, is_smooth
 
@@ -81,7 +81,7 @@ def _replicator(clusters: Clusters, group_of_cluster: Integers, groups: int) -> 
     if alone and values is not None and (quantile := step.operation.quantile) is not None:
         ranked = _Ranked(values, group_of_member, groups)
         return _in_batches(lambda times: ranked.quantile(times, quantile), ranked.width)
-    if alone and values is not None and step.operation.reducer.interval == "accept rate":
+    if alone and values is not None and step.operation.reducer.interval in ("accept rate", "error rate"):
         genuine, far = step.members[LABEL] == 1, step.operation.reduction.far or 0.0
         genuines, impostors = (
             _Ranked(values[side], group_of_member[side], groups) for side in (genuine, ~genuine)
@@ -92,7 +92,15 @@ def _replicator(clusters: Clusters, group_of_cluster: Integers, groups: int) -> 
                 times, impostors.at(times, threshold_rank(impostors.total(times), far))
             )
 
-        return _in_batches(true_accept_rate, max(genuines.width, impostors.width))
+        def equal_error_rate(times: Integers) -> Floats:
+            def rates(thresholds: Floats) -> tuple[Floats, Floats]:
+                return 1 - genuines.share_above(times, thresholds), impostors.share_above(times, thresholds)
+
+            return equal_error(rates, scores, len(times))[0]
+
+        scores, accepting = np.unique(values), step.operation.reducer.interval == "accept rate"
+        width = max(genuines.width, impostors.width)
+        return _in_batches(true_accept_rate if accepting else equal_error_rate, width)
     return _in_batches(lambda times: _recomputed(clusters, times[:, group_of_member]), step.member_count)
 
 

@@ -379,6 +379,8 @@ def _interval(value: float, spread: SamplingError, confidence: float) -> tuple[I
         found = "order-statistics", spread.order_bounds.at((1 - confidence) / 2)
     elif design.smooth and suited == "logit":
         found = _auc_interval(value, spread, t, z)
+    elif suited == "error rate":
+        found = "wilson", _error_rate_interval(value, spread, t, z)
     elif design.smooth and suited == "wilson":
         found = "wilson", _score_interval(value, spread, t, z)
     else:
@@ -440,6 +442,16 @@ def _auc_interval(value: float, spread: SamplingError, t: float, z: float) -> tu
     labels = spread.design.parts[0].steps[0].members[LABEL]
     rarer = min(np.count_nonzero(labels), np.count_nonzero(labels == 0))
     return "wilson", _wilson(value, min(float(rarer), spread.effective_clusters), z)
+
+
+def _error_rate_interval(value: float, spread: SamplingError, t: float, z: float) -> Ends:
+    """Wilson's interval, at the size that would give the bootstrap's error. With none, that of the rarer class."""
+    labels = spread.design.components[0].estimate.steps[-1].members[LABEL]
+    fewest = min(
+        float(np.count_nonzero(labels)), float(np.count_nonzero(labels == 0)), spread.fewest_clusters
+    )
+    size = value * (1 - value) / spread.se**2 * (z / t) ** 2 if spread.se else fewest
+    return _wilson(value, min(max(size, fewest), len(labels)), z)
 
 
 def _score_interval(value: float, spread: SamplingError, t: float, z: float) -> Ends:
