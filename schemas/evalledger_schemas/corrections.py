@@ -87,6 +87,8 @@ class Refreshed(Model):
     dry_run: bool
     numbers: tuple[RefreshedNumber, ...]
     tables: tuple[RefreshedTable, ...]
+    retracted: tuple[Reference, ...]
+    """The numbers of which an erasure left no row."""
     left: tuple[NotRefreshed, ...]
     to_record: tuple[NeededRun, ...]
     releases: tuple[Reference, ...]

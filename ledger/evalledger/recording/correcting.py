@@ -101,11 +101,14 @@ def as_correction(catalog: Catalog, new: NewRun, old: Stored[Run]) -> NewRun:
 
 
 def corrections_of(catalog: Catalog) -> dict[str, list[str]]:
-    """The ids of the runs that correct each run, oldest first."""
+    """The ids of the runs that correct each run, oldest first, without those that were withdrawn or undone."""
     found: dict[str, list[str]] = {}
     for run in catalog.every(Run):
-        if run.record.corrects and not catalog.erasure(run.id):
-            found.setdefault(run.record.corrects, []).append(run.id)
+        old = run.record.corrects and catalog.after_erasures(run.record.corrects)
+        if old and catalog.holds(old) and not (catalog.erasure(run.id) or catalog.retraction(run.id)):
+            is_undone = catalog.is_current(old) and catalog.get(old, Run).label == run.label
+            if not is_undone:
+                found.setdefault(old, []).append(run.id)
     return found
 
 

@@ -70,6 +70,10 @@ def _refresh_cards(refreshed: Refreshed) -> Iterator[Card]:
     if tables:
         blocks.append(Text(f"Tables: {listing((table.name for table in tables), 50)}."))
     grounds = [*(number.causes for number in numbers), *(table.causes for table in tables)]
+    if refreshed.retracted:
+        names = listing(record.name or short_id(record.id) for record in refreshed.retracted)
+        fate = "To be retracted" if refreshed.dry_run else "Retracted"
+        blocks.append(Text(f"{fate}, since all of their rows were erased: {names}."))
     if causes := dict.fromkeys(cause for found in grounds for cause in found):
         blocks.append(Text(f"Because {listing(causes, 6, '; ')}."))
     yield Card(_refresh_title(refreshed), blocks)
@@ -103,7 +107,11 @@ def _refresh_title(refreshed: Refreshed) -> str:
     amounts = {"number": len(refreshed.numbers), "table": len(refreshed.tables)}
     what = " and ".join(counted(count, noun) for noun, count in amounts.items() if count)
     if not what:
-        return "Nothing needs refreshing" if refreshed.ok else "Nothing was refreshed"
+        return (
+            "Nothing needs refreshing"
+            if refreshed.ok and not refreshed.retracted
+            else "Nothing was refreshed"
+        )
     return f"Would refresh {what}. Nothing was written." if refreshed.dry_run else f"Refreshed {what}"
 
 
