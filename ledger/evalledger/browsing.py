@@ -73,7 +73,16 @@ def _logged(catalog: Catalog, entry: CheckedEntry) -> Logged:
 def _listed(catalog: Catalog, stored: Stored[Record]) -> Listed:
     summary = ", ".join(filter(None, _facts(catalog, stored)))
     current, retracted = catalog.is_current(stored.id), catalog.retraction(stored.id) is not None
-    return Listed(**dict(stored.reference), current=current, retracted=retracted, summary=summary)
+    erased = _erasure(catalog, stored.id) is not None
+    return Listed(
+        **dict(stored.reference), current=current, retracted=retracted, erased=erased, summary=summary
+    )
+
+
+def _erasure(catalog: Catalog, record_id: str) -> str | None:
+    """Why rows were erased from a record, or from the runs under it."""
+    events = map(catalog.erasure, [record_id, *(run.id for run in catalog.erased_in(record_id))])
+    return " | ".join(dict.fromkeys(event.reason for event in events if event)) or None
 
 
 def _facts(catalog: Catalog, stored: Stored[Any]) -> list[str | None]:
@@ -118,14 +127,17 @@ def show(store: Store, text: str) -> Shown:
     fields = {"id": stored.id, **stored.record.model_dump(mode="json"), "about": catalog.about(stored.id)}
     if stored.record.kind == "dataset":
         fields["role"] = catalog.role(stored.id)
-    if isinstance(stored.record, Dataset) and stored.record.entities:
+    if isinstance(stored.record, Dataset) and stored.record.entities and not catalog.erasure(stored.id):
         fields["entity_counts"] = _entity_counts(store, stored.record)
+    if erasure := catalog.erasure(stored.id):
+        fields |= {"erased_rows": erasure.rows, "successor": erasure.successor}
     if stored.record.kind == "claim":
         fields |= catalog.claim_check(stored.id).model_dump(mode="json")
     return Shown(
         record=fields,
         current=catalog.is_current(stored.id),
         retraction=catalog.retraction(stored.id),
+        erasure=_erasure(catalog, stored.id),
         waivers=catalog.waivers(stored.id),
         commit=catalog.commit_of(stored.id),
         parents={

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from evalledger_schemas.agreements import Agreement
     from evalledger_schemas.audits import Audit, Retracted, Sealed, Verdict
     from evalledger_schemas.comparisons import Ranking, Released
-    from evalledger_schemas.corrections import Erased
+    from evalledger_schemas.corrections import Erased, Refreshed
     from evalledger_schemas.distances import Distances
     from evalledger_schemas.explanations import Explanation, Report, UnitSummaries
     from evalledger_schemas.importing import Candidates, Imported
@@ -101,6 +101,15 @@ class Ledger:
         options = _checked(RetractOptions, given)
         with _writing():
             return retract(self._store, _text(record), options.reason)
+
+    def refresh(self, **given: Any) -> Refreshed:
+        """Make again each named number and kept table that rests on a superseded, corrected or erased record."""
+        from evalledger.trust.refresh.refresh import refresh
+        from evalledger_schemas.options import RefreshOptions
+
+        options = _checked(RefreshOptions, given)
+        with _writing():
+            return refresh(self._store, options)
 
     def erase(self, **given: Any) -> Erased:
         """Show the rows that `where` selects in every run and roster. With `yes`, remove them for good."""

@@ -25,6 +25,7 @@ CALLS = {
     "import": (models.ImportOptions, "import_results", ["logs"], {}),
     "amend": (models.AmendOptions, "amend", ["a"], {"about": {"note": "new"}}),
     "retract": (models.RetractOptions, "retract", ["a"], {"reason": "wrong"}),
+    "refresh": (models.RefreshOptions, "refresh", [], {}),
     "erase": (models.EraseOptions, "erase", [], {"where": "item = '1'", "reason": "withdrawn"}),
     "list": (models.ListOptions, "list", [], {}),
     "report": (models.ReportOptions, "report", ["a"], {"name": "new"}),

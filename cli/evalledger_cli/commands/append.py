@@ -129,6 +129,26 @@ def retract(record: str, **options: Any) -> None:
 
 
 @click.command()
+@flags_of("RefreshOptions")
+@standard_flags
+def refresh(**options: Any) -> None:
+    """Carry a correction through every named number and kept table.
+
+    Whatever rests on a superseded, corrected or erased record, or has an outdated interval, is made again by its own
+    definition, in one commit. Releases stay frozen. Exits with status 1 if anything is left, such as a run to record.
+
+    \b
+    Examples:
+      evl refresh --dry-run
+      evl refresh --replace arcface@1=arcface@2
+    """
+    refreshed = open_ledger().refresh(**options)
+    emit(refreshed)
+    if not refreshed.ok:
+        raise click.exceptions.Exit(1)
+
+
+@click.command()
 @flags_of("EraseOptions")
 @standard_flags
 def erase(**options: Any) -> None:
@@ -145,4 +165,4 @@ def erase(**options: Any) -> None:
     emit(open_ledger().erase(**options))
 
 
-COMMANDS = [init, add, record, import_results, amend, retract, erase]
+COMMANDS = [init, add, record, import_results, amend, retract, refresh, erase]

@@ -157,10 +157,12 @@ def _conjunction(conditions: Sequence[str]) -> str:
     parsed = [parse(condition, "--where") for condition in conditions]
     if len(conditions) == 1:
         return conditions[0].strip()
-    # The text is part of an id, so it is kept as typed. A line break ends any trailing comment.
-    return " AND ".join(
-        f"({condition.text.strip()}{chr(10) * ('--' in condition.text)})" for condition in parsed
-    )
+    return " AND ".join(conjunct(condition.text) for condition in parsed)
+
+
+def conjunct(condition: str) -> str:
+    """A condition as one of several. It is part of an id, so it is kept as typed. A line break ends any comment."""
+    return f"({condition.strip()}{chr(10) * ('--' in condition)})"
 
 
 @dataclass(frozen=True)

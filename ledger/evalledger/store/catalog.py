@@ -193,7 +193,8 @@ class Catalog:
 
     def erased_in(self, record_id: str) -> list[Stored[Record]]:
         """The erased runs that a record rests on. With any, a number keeps its value and cannot be recomputed."""
-        lineage = self.lineage(record_id) if self.erased_tables() else ()
+        # A published value is not computed from the run that it was checked against.
+        lineage = self.lineage(record_id, past_claims=False) if self.erased_tables() else ()
         return [stored for stored in lineage if isinstance(stored.record, Run) and self.erasure(stored.id)]
 
     def after_erasures(self, record_id: str) -> str | None:
@@ -213,11 +214,11 @@ class Catalog:
         found = [event.source for _, event in self.history.events(f"source:{record_id}", Sourced)]
         return [source for at, source in enumerate(found) if source not in found[:at]]
 
-    def lineage(self, record_id: str) -> list[Stored[Record]]:
+    def lineage(self, record_id: str, *, past_claims: bool = True) -> list[Stored[Record]]:
         """A record and everything that it cites, directly or not, nearest first."""
         found, seen = [self.get(record_id, Record)], {record_id}
         for stored in found:
-            for parent in stored.record.parent_ids():
+            for parent in stored.record.parent_ids() if past_claims or kind_of(stored.id) != "claim" else ():
                 if parent not in seen:
                     seen.add(parent)
                     found.append(self.get(parent, Record))

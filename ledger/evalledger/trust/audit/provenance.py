@@ -39,7 +39,11 @@ def retracted(scope: Scope) -> Iterator[Fault]:
 
 def erased(scope: Scope) -> Iterator[Fault]:
     """`erased`: a number rests on a run from which rows were erased."""
-    for run, citations in scope.of_kind(Run):
+    resting = (
+        (run, citation) for citation in scope.citations for run in scope.catalog.erased_in(citation.number.id)
+    )
+    for pairs in grouped(resting, lambda pair: pair[0].id).values():
+        run, citations = pairs[0][0], [citation for _, citation in pairs]
         if erasure := scope.catalog.erasure(run.id):
             message = (
                 f"Rows were erased from the {named(run)} or what it cites ({erasure.reason}), so its numbers can no "
@@ -54,7 +58,7 @@ def superseded(scope: Scope) -> Iterator[Fault]:
     for stored, citations in scope.records:
         if scope.catalog.retraction(stored.id) or scope.catalog.erasure(stored.id):
             continue
-        if later := [run for run in corrections.get(stored.id, ()) if not scope.catalog.retracted_in(run)]:
+        if later := corrections.get(stored.id):
             message = f"The {named(stored)} was corrected by {short_id(later[-1])}. Run `evl refresh`."
             yield Fault("superseded", [stored], message, citations)
         elif not scope.catalog.is_current(stored.id):

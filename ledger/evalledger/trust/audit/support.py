@@ -89,7 +89,7 @@ def outdated_interval(scope: Scope) -> Iterator[Fault]:
             gives = span(today.interval) if today.interval else f"none, since {today.uncertainty.note}"
             message = (
                 f"The {named(number)} has the interval {span(held.interval)} from an earlier method, and today's "
-                f"default gives {gives}. Record it again with --supersede, and cite the new interval."
+                f"default gives {gives}. Run `evl refresh`, and cite the new interval."
             )
             yield Fault("outdated-interval", [number], message, citations[number.id])
 
