@@ -3,12 +3,14 @@
 import os
 import re
 import threading
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
 import duckdb
 
 from evalledger.errors import raise_if_out_of_memory
+from evalledger.expressions.quoting import literal
 
 SETTINGS: dict[str, Any] = {
     "allow_community_extensions": False,
@@ -22,9 +24,11 @@ SETTINGS: dict[str, Any] = {
 _opening = threading.Lock()
 
 
-def open_database(**settings: Any) -> duckdb.DuckDBPyConnection:
-    """Open a database for one caller, who may create schemas and views in it."""
+def open_database(folders: Iterable[str] = (), **settings: Any) -> duckdb.DuckDBPyConnection:
+    """Open a database for one caller, who may create schemas and views in it. It reaches only these folders."""
     database = duckdb.connect(":memory:", config=SETTINGS | settings)
+    if paths := ", ".join(map(literal, folders)):
+        database.execute(f"SET allowed_directories = [{paths}]")
     database.execute(
         "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; SET enable_progress_bar = false;"
         "SET enable_external_access = false; SET lock_configuration = true"

@@ -20,15 +20,15 @@ TABLE_FUNCTIONS = frozenset({"generate_series", "json_each", "json_tree", "range
 
 # DuckDB classes `WITH x AS (COPY ...) SELECT 1` as a SELECT, so each node is checked.
 _READING_NODES = frozenset({"CTE_NODE", "RECURSIVE_CTE_NODE", "SELECT_NODE", "SET_OPERATION_NODE"})
-_UNNAMED = ("STAR", "POSITIONAL_REFERENCE", "PIVOT", "SHOW_REF")
 SOURCE = "source"
 
 _QUERY_WORDS = ("FROM", "PIVOT", "SELECT", "UNPIVOT", "WITH")
 _ALLOWED = SCALAR_FUNCTIONS | SHAPING_FUNCTIONS | TABLE_FUNCTIONS
 
 
-def reading_query(sql: str, where: str) -> Node:
-    """The tree of `sql`, which must be one statement that reads tables and does nothing else."""
+def reading_query(sql: str, where: str, macros: Iterable[str] = ()) -> Node:
+    """The tree of `sql`, which must be one statement that reads tables or these macros, and does nothing else."""
+    allowed = TABLE_FUNCTIONS.union(macros)
     queries = syntax.statements(sql, where)
     if queries is not None and len(queries) != 1:
         raise InputError(f"{where}: expected one query, and found {len(queries)}. Give a single SELECT.")
@@ -39,14 +39,19 @@ def reading_query(sql: str, where: str) -> Node:
             else ""
         )
         raise InputError(f"{where}: this is read-only, and runs only queries. Give a single SELECT.{pivot}")
-    for part in syntax.parts(queries):
-        name = syntax.function_name(part["function"]) if part.get("type") == "TABLE_FUNCTION" else None
-        if name is not None and name not in TABLE_FUNCTIONS:
+    for name, _ in table_calls(queries[0]):
+        if name not in allowed:
             raise InputError(
                 f"{where}: {name}() is not allowed, since a query cannot reach files or settings. "
-                f"The table functions are {', '.join(sorted(TABLE_FUNCTIONS))}."
+                f"The table functions are {', '.join(sorted(allowed))}."
             )
     return queries[0]
+
+
+def table_calls(query: Node) -> list[tuple[str, Node]]:
+    """Each call of a table function, with its name."""
+    calls = (part["function"] for part in syntax.parts(query) if part.get("type") == "TABLE_FUNCTION")
+    return [(syntax.function_name(call), call) for call in calls]
 
 
 def _writes(part: Node) -> bool:
@@ -60,22 +65,6 @@ def named_tables(query: Node) -> list[tuple[str, ...]]:
         part["qualified_name"]["path"] for part in syntax.parts(query) if part.get("type") == "BASE_TABLE"
     )
     return list(dict.fromkeys(map(tuple, paths)))
-
-
-def named_columns(query: Node) -> set[str] | None:
-    """Every name that could be a column's, folded. None if the query also takes columns that it does not name."""
-    tables, paths = set(), []
-    for part in syntax.parts(query):
-        if part.get("type") in _UNNAMED or part.get("ref_type") == "NATURAL" or part.get("column_name_alias"):
-            return None
-        if part.get("type") == "BASE_TABLE":
-            tables |= {part["table_name"].lower(), part["alias"].lower()}
-        paths += [part.get("column_names"), *([column] for column in part.get("using_columns", ()))]
-        if "function_name" in part:  # As in score.abs().
-            paths.append(part.get("qualified_name", {}).get("path", [])[:-1])
-    if any(path and path[-1].lower() in tables for path in paths):  # A table's name gives its whole row.
-        return None
-    return {fold_header(name) for path in paths for name in path or ()}
 
 
 def cte_names(query: Node) -> set[str]:

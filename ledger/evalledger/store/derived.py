@@ -1,16 +1,23 @@
 """When the index and ledger.duckdb are rebuilt, and when they must not be."""
 
-import atexit
 import os
-from collections import deque
-from contextlib import suppress
+from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 
-from evalledger.errors import DamageError, LedgerError
+from evalledger.errors import DamageError
 from evalledger.store.catalog import Catalog
 from evalledger.store.history import INDEX_FILE, RECENT_FILE, EventLog, Index
 from evalledger.store.journal import SNAPSHOT_FILE, Journal
+from evalledger.store.stamps import (
+    LONGEST_TAIL,
+    MOST_DIRECT_METRICS,
+    Stamp,
+    layout,
+    save_head,
+    saved_head,
+    saved_stamp,
+)
 from evalledger.store.unmerged import (
     Signature,
     absent_from,
@@ -20,6 +27,8 @@ from evalledger.store.unmerged import (
     repository_around,
     signature,
 )
+from evalledger_schemas.journal import Named
+from evalledger_schemas.records import Run
 
 # A short journal is read whole. Past these sizes, writers keep the index close behind the head.
 SHORT_JOURNAL = 256
@@ -31,10 +40,11 @@ LOST_COMMITS = (
     "them from git or a copy, or with `evl sync pull`. To give them up, delete this file and run `evl tidy`."
 )
 
-_MOST_DOUBLINGS = 15
+COMPACT_EVERY = 256
+"""Commits. Reading so many from the journal costs a query in plain DuckDB a few hundredths of a second."""
+
+_MANY_ROWS = 100_000
 _MOST_ATTEMPTS = 3
-# A program that goes through many ledgers must not take long to end.
-_written: deque[tuple[int, Path]] = deque(maxlen=4)
 
 
 def index_is_due(history: EventLog) -> bool:
@@ -51,10 +61,16 @@ def _index_ends(path: Path, _signature: Signature) -> tuple[int, str, str]:
 
 
 @lru_cache(maxsize=16)
-def _snapshot_stamp(root: Path, _signature: Signature) -> tuple[int, str, str] | None:
-    from evalledger.store.snapshot import snapshot_stamp
+def _stamp_inside(root: Path, _signature: Signature) -> Stamp | None:
+    from evalledger.store.snapshot import read_stamp
 
-    return snapshot_stamp(root)
+    return read_stamp(root)
+
+
+def _stamp(root: Path) -> Stamp | None:
+    """The snapshot's stamp. DuckDB is loaded only for a file that was not built here as it stands."""
+    state = signature(root / SNAPSHOT_FILE)
+    return (saved_stamp(root) or _stamp_inside(root, state)) if state else None
 
 
 def _last_covered(journal: Journal, name: str) -> tuple[int, str] | None:
@@ -63,8 +79,9 @@ def _last_covered(journal: Journal, name: str) -> tuple[int, str] | None:
     if not (state := signature(root / name)):
         return None
     if name == SNAPSHOT_FILE:
-        place, entry_hash, ledger = _snapshot_stamp(root, state) or (0, "", "")
-        return (place, entry_hash) if place > 0 and ledger == journal.format().ledger else None
+        ledger = journal.format().ledger
+        stamps = [stamp for stamp in (saved_head(root), _stamp(root)) if stamp and stamp.ledger == ledger]
+        return max(((stamp.place, stamp.hash) for stamp in stamps if stamp.place > 0), default=None)
     head, first, last = _index_ends(root / INDEX_FILE, signature(root / INDEX_FILE))
     if name == INDEX_FILE:
         return (head, last) if head and (not journal.path(head).exists() or journal.holds(1, first)) else None
@@ -114,35 +131,23 @@ def require_tracked_entries(journal: Journal, head: int) -> None:
         )
 
 
-def require_no_lost_commits(history: EventLog, *, thorough: bool) -> None:
-    """Refuse a journal that git or a derived file shows to have lost its last entries.
-
-    Writers keep an index ahead of the snapshot, so with one they need not load DuckDB.
-    """
+def require_no_lost_commits(history: EventLog) -> None:
+    """Refuse a journal that git or a derived file shows to have lost its last entries."""
     journal = history.journal
     require_tracked_entries(journal, history.head)
-    for name in (INDEX_FILE, RECENT_FILE, *[SNAPSHOT_FILE] * (thorough or not history.index.head)):
+    for name in (INDEX_FILE, RECENT_FILE, SNAPSHOT_FILE):
         if shows_loss(journal, name):
             raise DamageError(f"{journal.root / name} is ahead of the journal. {LOST_COMMITS}")
 
 
-def _refresh_snapshot(catalog: Catalog) -> None:
-    from evalledger.store.snapshot import write_snapshot
-
-    _require_no_loss(catalog.history.journal, SNAPSHOT_FILE)
-    write_snapshot(catalog)
-
-
-def refresh_index(catalog: Catalog) -> None:
-    """Rebuild the index, and the snapshot too if the ledger has doubled."""
+def refresh_index(catalog: Catalog) -> bool:
+    """Rebuild the index. True if the ledger has doubled, as it may in a few large commits."""
     history = catalog.history
     if not history.index.head:  # A file that is there was passed over.
         _require_no_loss(history.journal, INDEX_FILE)
     index = history.full_index()
     index.save(history.journal.root)
-    # Building the snapshot reads everything, so it waits until the ledger has doubled, and later for `tidy`.
-    if history.index.rows.bit_length() < index.rows.bit_length() <= _MOST_DOUBLINGS:
-        _refresh_snapshot(catalog)
+    return history.index.rows.bit_length() < index.rows.bit_length()
 
 
 def refresh_recent(history: EventLog) -> None:
@@ -152,29 +157,93 @@ def refresh_recent(history: EventLog) -> None:
     history.recent_index().save(history.journal.root, RECENT_FILE)
 
 
-def refresh_at_exit(root: Path) -> None:
-    """Have a small ledger's snapshot rebuilt when the process ends.
-
-    Writing a DuckDB file costs many appends, so a process does it once for all of its commits.
-    """
-    if (written := (os.getpid(), root)) not in _written:
-        _written.append(written)
+def _fits(stamp: Stamp, root: Path) -> bool:
+    """Whether a snapshot's views are this release's, and point at this folder."""
+    return (stamp.folder, stamp.layout) == (str(root), layout())
 
 
-@atexit.register
-def _refresh_small_snapshots() -> None:
-    for root in [root for process, root in _written if process == os.getpid()]:
-        # The commits stand, and a snapshot that is behind says so.
-        with suppress(LedgerError, KeyboardInterrupt):
-            _refresh_if_small(Catalog(EventLog(Journal(root))))
+def _outgrown(catalog: Catalog, stamp: Stamp, after: int) -> bool:
+    """Whether the commits after a place need other views: for a new level, or a new metric with many rows."""
+    history = catalog.history
+    if history.head - stamp.place >= LONGEST_TAIL:
+        return True
+    entries = map(history.entry, range(after + 1, history.head + 1))
+    named = (event for entry in entries for event in catalog.events_of(entry) if isinstance(event, Named))
+    runs = (catalog.get(event.id, Run) for event in named if event.id.startswith("evl:run:"))
+    current = (run for run in runs if catalog.is_current(run.id) and not catalog.erasure(run.id))
+    for run in (stored.record for stored in current if stored.record.metrics):
+        slow = len(stamp.metrics) < MOST_DIRECT_METRICS and not set(run.metrics) <= set(stamp.metrics)
+        if not set(run.levels) <= set(stamp.levels) or (
+            slow and catalog.table(run.evidence).rows >= _MANY_ROWS
+        ):
+            return True
+    return False
 
 
-def _refresh_if_small(catalog: Catalog) -> None:
-    """Again if a commit came meanwhile, because this snapshot may have replaced that writer's newer one."""
-    history, covered = catalog.history, None
+def remake_snapshot(catalog: Catalog, *, afresh: bool = False) -> None:
+    """Write ledger.duckdb again. Unless `afresh`, what the old file holds of the journal is not read again."""
+    from evalledger.store.snapshot import write_snapshot
+
+    history, journal = catalog.history, catalog.history.journal
+    _require_no_loss(journal, SNAPSHOT_FILE)
+    _note_head(history)
+    # This file may replace another writer's newer one, so look at what has come meanwhile.
     for _ in range(_MOST_ATTEMPTS):
+        old = None if afresh else saved_stamp(journal.root)
+        usable = old and _fits(old, journal.root) and old.place <= history.head
+        stamp = write_snapshot(
+            catalog, old if old and usable and journal.holds(old.place, old.hash) else None
+        )
         history.read_on()
-        if history.index.head or history.head > SHORT_JOURNAL or history.head == covered:
+        if not _outgrown(catalog, stamp, stamp.place):
             return
-        _refresh_snapshot(catalog)
-        covered = history.head
+
+
+def _note_head(history: EventLog) -> None:
+    """Again if a commit came meanwhile, because this note may have replaced that writer's."""
+    for _ in range(_MOST_ATTEMPTS):
+        save_head(history.journal.root, head := history.head, history.head_hash, history.format.ledger)
+        if not history.journal.path(head + 1).exists():
+            return
+        history.read_on()
+
+
+def follow_commits(catalog: Catalog, place: int | None, *, compact: bool) -> None:
+    """Keep ledger.duckdb in order after the commit at a place, or after any number. Mostly that leaves it as it is."""
+    journal = catalog.history.journal
+    stamp, noted = saved_stamp(journal.root), saved_head(journal.root)
+    if not stamp or not _fits(stamp, journal.root) or stamp.ledger != catalog.history.format.ledger:
+        remake_snapshot(catalog, afresh=True)
+        return
+    seen = noted.place if place and noted and journal.holds(noted.place, noted.hash) else stamp.place
+    # Of several writers, only the one whose turn it is compacts.
+    turn = place % COMPACT_EVERY == 0 if place else catalog.history.head - stamp.place >= COMPACT_EVERY
+    diverged = stamp.place > 0 and not journal.holds(stamp.place, stamp.hash)
+    if compact or turn or diverged or _outgrown(catalog, stamp, min(seen, place - 1) if place else seen):
+        remake_snapshot(catalog)
+    else:
+        if not place:  # A commit has made this check already.
+            _require_no_loss(journal, SNAPSHOT_FILE)
+        _note_head(catalog.history)
+
+
+def mend_snapshot(journal: Journal, catalog: Callable[[], Catalog]) -> None:
+    """Make ledger.duckdb again if it is absent, moved, of another release, or outgrown by commits that git brought.
+
+    One that is damaged or edited is left for `verify` to report, and for the next write to replace."""
+    root = journal.root
+    if not os.access(root, os.W_OK):
+        return
+    stamp = _stamp(root)
+    if os.path.lexists(root / SNAPSHOT_FILE) and (not stamp or stamp.ledger != journal.format().ledger):
+        return
+    if stamp and _fits(stamp, root):
+        noted, saved = saved_head(root) or stamp, saved_stamp(root)
+        held = not noted.place or journal.holds(noted.place, noted.hash)
+        if not saved or (held and not journal.path(noted.place + 1).exists()):
+            return
+        if not _outgrown(catalog(), saved, noted.place if held else saved.place):
+            return
+    # While git can still abort a merge, no derived file may cover its entries, or it would show them as lost.
+    if not ((repository := repository_around(root)) and repository.is_in_conflict()):
+        remake_snapshot(catalog())

@@ -1,18 +1,15 @@
-"""The catalog as DuckDB tables, and ledger.duckdb, which holds them for people who use plain DuckDB.
+"""ledger.duckdb: the SQL schema over a snapshot of the journal's events, and over the entries that came after it.
 
-A record kind's columns follow from its model, so a new kind needs no code. The library never answers from it.
+The views read those entries themselves, so the file shows every commit without being written again. The library never
+answers from it. Its SQL keeps to what DuckDB 1.4 knows, since a BI tool's driver may be older than ours.
 """
 
 import errno
-import json
 import os
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
-from itertools import islice
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import duckdb
 
@@ -20,156 +17,27 @@ from evalledger.errors import StorageError
 from evalledger.expressions.engine import SETTINGS, cause
 from evalledger.expressions.quoting import identifier, literal
 from evalledger.identity import Stored
-from evalledger.store import files
+from evalledger.store import files, schema
 from evalledger.store.catalog import Catalog
-from evalledger.store.journal import SNAPSHOT_FILE, evidence_file, tool
-from evalledger_schemas.base import Kind, Record
-from evalledger_schemas.journal import EvidenceStored
-from evalledger_schemas.numbers import finite_ends
-from evalledger_schemas.records import RECORD_TYPES, Run
+from evalledger.store.journal import EVIDENCE, FORMAT_FILE, JOURNAL, SNAPSHOT_FILE, entry_name, tool
+from evalledger.store.schema import FILE, REAL, RECONSTRUCT, TEXT
+from evalledger.store.stamps import LONGEST_TAIL, MOST_DIRECT_METRICS, Stamp, layout, save_stamp
+from evalledger.store.unmerged import signature
+from evalledger_schemas.records import Run
 
-Row = dict[str, Any]
-Columns = dict[str, str | None]
-"""The SQL type of each. None marks a column of JSON text."""
-Table = tuple[Columns, Iterable[Row]]
-
-TEXT, TEXTS, WHOLE, REAL, FLAG, TIME = "VARCHAR", "VARCHAR[]", "BIGINT", "DOUBLE", "BOOLEAN", "TIMESTAMPTZ"
-
-_BATCH_ROWS = 2048
-_SCALARS = {str: TEXT, int: WHOLE, float: REAL, bool: FLAG}
-_RECORDS: Columns = {"id": TEXT, "kind": TEXT, "name": TEXT, "current": FLAG, "place": WHOLE, "about": None}
-_LINEAGE: Columns = {"child": TEXT, "field": TEXT, "parent": TEXT}
-_COMMITS: Columns = {
-    "place": WHOLE, "hash": TEXT, "time": TIME, "author": TEXT, "tool": TEXT, "command": TEXT,
-    "git_commit": TEXT, "git_dirty": FLAG,
-}  # fmt: skip
-_EVIDENCE: Columns = {
-    "digest": TEXT, "file": TEXT, "size": WHOLE, "rows": WHOLE, "levels": TEXTS,
-    "counts": None, "columns": None,
-}  # fmt: skip
-_FROM_EVENTS: dict[Kind, Columns] = {
-    "dataset": {"role": TEXT},
-    "run": {"rows": WHOLE},
-    "claim": {"status": TEXT, "recomputed": REAL, "number": TEXT},
-    "number": {
-        "run": TEXT, "value": REAL, "se": REAL, "low": REAL, "high": REAL, "unit": TEXT,
-        "expected": WHOLE, "scored": WHOLE, "coverage": REAL, "result": None,
-    },
-}  # fmt: skip
 MOST_VIEWS = 1000
-LAYOUT = "2"
-"""Raised when the catalog tables change, so that `verify` takes no older file for an edited one."""
 
 _FULL = (errno.ENOSPC, errno.EDQUOT)
-_NOTE = "Commits after this place are not here. `evl tidy` adds them."
-
-
-def _table_name(kind: Kind) -> str:
-    # REFERENCES is a keyword of SQL.
-    return "reference_sets" if kind == "references" else f"{kind}s"
-
-
-def _column_type(annotation: Any) -> str | None:
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin is Annotated:
-        return _column_type(arguments[0])
-    if origin is Literal:
-        return TEXT
-    if origin in (Union, UnionType):
-        types = {_column_type(argument) for argument in arguments if argument is not NoneType}
-        return types.pop() if len(types) == 1 else None
-    if origin is tuple:
-        return TEXTS if _column_type(arguments[0]) == TEXT else None
-    return _SCALARS.get(annotation)
-
-
-def _from_events(catalog: Catalog, stored: Stored[Any]) -> Row:
-    if stored.record.kind == "dataset":
-        return {"role": catalog.role(stored.id)}
-    if stored.record.kind == "run":
-        return {"rows": catalog.table(stored.record.evidence).rows}
-    if stored.record.kind == "claim":
-        return catalog.claim_check(stored.id).model_dump(include=set(_FROM_EVENTS["claim"]))
-    if stored.record.kind != "number" or not (number := catalog.stored_result(stored.id)):
-        return {}
-    low, high = finite_ends(number.interval)
-    coverage, result = number.coverage, number.model_dump(mode="json")
-    counts = {"expected": coverage.expected, "scored": coverage.scored, "coverage": coverage.share}
-    fields = {field: result[field] for field in ("run", "value", "se", "unit")}
-    return fields | counts | {"low": low, "high": high, "result": result}
-
-
-def _kind_table(kind: Kind, catalog: Catalog) -> Table:
-    records = catalog.every(RECORD_TYPES[kind])
-    fields = {name: _column_type(field.annotation) for name, field in RECORD_TYPES[kind].model_fields.items()}
-    columns = _RECORDS | _FROM_EVENTS.get(kind, {}) | fields
-    del columns["kind"]
-    rows = (
-        _head(catalog, stored) | _from_events(catalog, stored) | stored.record.model_dump(mode="json")
-        for stored in records
-    )
-    return columns, rows
-
-
-def _head(catalog: Catalog, stored: Stored[Record]) -> Row:
-    return {
-        "id": stored.id,
-        "kind": stored.record.kind,
-        "name": stored.record.name,
-        "current": catalog.is_current(stored.id),
-        "place": catalog.commit_of(stored.id).place,
-        "about": catalog.about(stored.id),
-    }
-
-
-def _commit_rows(catalog: Catalog) -> Iterable[Row]:
-    for entry in catalog.entries():
-        git = entry.commit.git
-        fields = entry.commit.model_dump(include=set(_COMMITS))
-        yield fields | {"hash": entry.hash, "git_commit": git and git.commit, "git_dirty": git and git.dirty}
-
-
-def _evidence_row(event: EvidenceStored) -> Row:
-    return event.table.model_dump() | {"file": event.file, "size": event.size}
-
-
-def _edges(catalog: Catalog) -> Iterable[Row]:
-    for stored in catalog.every(Record):
-        for field, parents in stored.record.parents().items():
-            yield from ({"child": stored.id, "field": field, "parent": parent} for parent in parents)
-
-
-CATALOG_TABLES: dict[str, Callable[[Catalog], Table]] = {
-    "records": lambda catalog: (_RECORDS, (_head(catalog, stored) for stored in catalog.every(Record))),
-    **{_table_name(kind): partial(_kind_table, kind) for kind in RECORD_TYPES},
-    "lineage": lambda catalog: (_LINEAGE, _edges(catalog)),
-    "commits": lambda catalog: (_COMMITS, _commit_rows(catalog)),
-    "evidence": lambda catalog: (_EVIDENCE, map(_evidence_row, catalog.all_evidence())),
-}
-
-
-def create_table(connection: duckdb.DuckDBPyConnection, catalog: Catalog, name: str) -> list[str]:
-    """Create one of the catalog's tables, and return its columns.
-
-    Rows go in as JSON, since importing pyarrow would take longer than most commands.
-    """
-    columns, rows = CATALOG_TABLES[name](catalog)
-    encode = json.JSONEncoder(ensure_ascii=False).encode
-    types = {column: kind or TEXT for column, kind in columns.items()}
-    as_json = [column for column, kind in columns.items() if kind is None]
-    flat = (row | {key: encode(row[key]) for key in as_json if row.get(key) is not None} for row in rows)
-    definitions = ", ".join(f"{identifier(column)} {kind}" for column, kind in types.items())
-    connection.execute(f"CREATE OR REPLACE TABLE {name} ({definitions})")
-    while batch := list(islice(flat, _BATCH_ROWS)):
-        parsed = f"from_json({literal(encode(batch))}, {literal(encode([types]))})"
-        connection.execute(f"INSERT INTO {name} SELECT unnest({parsed}, max_depth := 2)")
-    return list(columns)
+_NOTE = "The views read the commits after this place from the journal."
+_STORED_TYPES = {"boolean": "BOOLEAN", "integer": "BIGINT", "float": REAL, "text": TEXT, "vector": "BLOB"}
+# With DuckDB's usual blocks, an empty ledger's file would take 800 KB.
+_FILE_OPTIONS = "STORAGE_VERSION 'v1.0.0', BLOCK_SIZE 16384"
+_RUN_ROWS = "journal.run_rows(run_name, run_id, run_file, run_columns)"
 
 
 def attach(path: Path, options: str) -> duckdb.DuckDBPyConnection:
     """A database in memory, with a file attached as `ledger`. It fetches no extension and spills nowhere."""
-    # Choosing a compression for each column would take longer than writing a small ledger.
-    connection = duckdb.connect(":memory:", config=SETTINGS | {"force_compression": "uncompressed"})
+    connection = duckdb.connect(":memory:", config=SETTINGS)
     connection.execute("SET enable_progress_bar = false")
     return connection.execute(f"ATTACH {literal(str(path))} AS ledger (TYPE duckdb, {options})")
 
@@ -181,64 +49,240 @@ def attach_to_read(path: Path) -> duckdb.DuckDBPyConnection:
     )
 
 
-def snapshot_stamp(root: Path) -> tuple[int, str, str] | None:
-    """The place and hash of the last commit that the snapshot covers, and its ledger's id, if it says."""
-    if (root / SNAPSHOT_FILE).exists():
-        with suppress(duckdb.Error), attach_to_read(root / SNAPSHOT_FILE) as connection:
-            query = "SELECT place::BIGINT, hash::TEXT, s.ledger::TEXT FROM ledger.snapshot AS s"
-            if (stamp := connection.execute(query).fetchone()) and None not in stamp:
-                return stamp[0], stamp[1], stamp[2]
+def stamp_in(connection: duckdb.DuckDBPyConnection) -> Stamp | None:
+    """What an attached snapshot says of itself, whichever release built it."""
+    rows = connection.execute("SELECT to_json(s)::TEXT FROM ledger.snapshot AS s LIMIT 1").fetchall()
+    return Stamp.parse(rows[0][0]) if rows else None
+
+
+def read_stamp(root: Path) -> Stamp | None:
+    """The stamp in a ledger's snapshot, if it can be read."""
+    with suppress(duckdb.Error), attach_to_read(root / SNAPSHOT_FILE) as connection:
+        return stamp_in(connection)
     return None
 
 
-def run_views(catalog: Catalog, root: Path) -> dict[str, str]:
-    """A query for the rows of each of the newest current runs, by view name."""
-    runs = [run for run in catalog.every(Run) if run.record.name and catalog.is_current(run.id)]
-    views: dict[str, tuple[str, str]] = {}
-    for run in runs[-MOST_VIEWS:]:
-        # DuckDB ignores case in names, and reads a path as a glob.
-        name = run.id if run.label.lower() in views else run.label
-        path = str(evidence_file(root, catalog.evidence(run.record.evidence)))
-        pattern = literal("".join(f"[{char}]" if char in "[*?" else char for char in path))
-        views[name.lower()] = name, f"SELECT * FROM read_parquet({pattern}, hive_partitioning = false)"
-    return dict(views.values())
+def _events(stamp: Stamp) -> str:
+    """The snapshot's events and the later entries', or every entry's if the journal does not go on from it.
+
+    The later entries are tried by name: picking them from a listing of a long journal takes several times as long.
+    """
+    root = Path(stamp.folder)
+    folder = schema.pattern(root / JOURNAL) + os.sep
+
+    def texts(paths: str) -> str:
+        return f"SELECT content FROM read_text({paths})"
+
+    def entry(place: int) -> str:
+        return texts(literal(folder + entry_name(place)))
+
+    goes_on, later = "false", ""
+    if stamp.place:
+        goes_on = f"""EXISTS ({entry(stamp.place)} WHERE substr(content, 10, 32) = {literal(stamp.hash)})
+            AND NOT EXISTS ({entry(stamp.place + LONGEST_TAIL)})"""
+        places = f"range({stamp.place + 1}, {stamp.place + LONGEST_TAIL + 1})"
+        names = f"[{literal(folder)} || printf('%08d.json', place) FOR place IN {places}]"
+        later = f"{texts(names)} WHERE (FROM state) UNION ALL"
+    moved = f"The ledger is no longer in {root}. Run any evl command on it, and open {SNAPSHOT_FILE} again."
+    here = f"{texts(literal(schema.pattern(root / FORMAT_FILE)))} WHERE contains(content, {literal(stamp.ledger)})"
+    return f"""
+        WITH state AS MATERIALIZED (SELECT CASE WHEN EXISTS ({here}) THEN {goes_on} ELSE error({literal(moved)}) END),
+        entries AS ({later} {texts(literal(folder + "[0-9]" * 8 + ".json"))} WHERE NOT (FROM state))
+        FROM journal.compacted WHERE (FROM state) UNION ALL {schema.events_of("entries")}"""
 
 
-def fill_snapshot(connection: duckdb.DuckDBPyConnection, catalog: Catalog, root: Path) -> None:
-    """Create the tables in the connection's current database."""
-    for name in CATALOG_TABLES:
-        create_table(connection, catalog, name)
-    history = catalog.history
-    texts = {
-        "hash": history.head_hash,
-        "ledger": history.format.ledger,
-        "folder": str(root),
-        "tool": tool(),
-        "layout": LAYOUT,
-        "note": _NOTE,
+def _typed_nulls(columns: dict[str, str]) -> str:
+    cells = ", ".join(f"CAST(NULL AS {kind}) AS {identifier(name)}" for name, kind in columns.items())
+    return f"SELECT {cells} WHERE false"
+
+
+def _observations(stamp: Stamp) -> str:
+    """The commonest metrics are read as columns. Any other is looked up in each row, which needs no new view."""
+    keys = {
+        column: f"CASE WHEN list_contains(runs.levels, {literal(level)}) THEN cells.{identifier(level)}::VARCHAR END"
+        for level, column in schema.level_columns(stamp.levels).items()
     }
-    columns = ", ".join(f"{literal(text)} AS {name}" for name, text in texts.items())
-    connection.execute(f"CREATE TABLE snapshot AS SELECT {history.head}::BIGINT AS place, {columns}")
+
+    # The columns that the view names need not be in any file.
+    known = dict.fromkeys(stamp.levels, TEXT) | {f"{metric}_missing": TEXT for metric in stamp.metrics}
+    known |= dict.fromkeys(stamp.metrics, REAL) | {FILE: TEXT}
+    cells = f"(FROM journal.cells() UNION ALL BY NAME {_typed_nulls(known)})"
+
+    def joined(condition: str) -> str:
+        runs = f"SELECT * FROM (SELECT *, unnest(metrics) AS metric FROM listed) WHERE {condition}"
+        return f"{cells} AS cells JOIN ({runs}) AS runs ON cells.{identifier(FILE)} = runs.path"
+
+    parts = [
+        schema.observed(
+            joined(f"metric = {literal(metric)}"),
+            literal(metric),
+            f"TRY_CAST(cells.{identifier(metric)} AS DOUBLE)",
+            f"CAST(cells.{identifier(f'{metric}_missing')} AS VARCHAR)",
+            keys,
+        )
+        for metric in stamp.metrics
+    ]
+    others = f"NOT list_contains([{', '.join(map(literal, stamp.metrics))}]::VARCHAR[], metric)"
+    pointer = "'/' || replace(replace(runs.metric, '~', '~0'), '/', '~1')"
+    score, reason = (f"json_extract_string(to_json(cells), {pointer}{end})" for end in ("", " || '_missing'"))
+    parts.append(schema.observed(joined(others), "runs.metric", f"CAST({score} AS DOUBLE)", reason, keys))
+    listed = "WITH listed AS MATERIALIZED (FROM journal.run_paths(NULL))"
+    return schema.observations_view([f"({listed} {' UNION ALL '.join(parts)})"], stamp.levels)
 
 
-def write_snapshot(catalog: Catalog) -> None:
-    """Build ledger.duckdb, and swap it in."""
+def _run_views(catalog: Catalog, runs: list[Stored[Run]]) -> Iterator[str]:
+    taken: set[str] = set()
+    for run in sorted(runs, key=lambda run: catalog.commit_of(run.id).place)[-MOST_VIEWS:]:
+        # DuckDB ignores case in names.
+        name = run.id if run.label.lower() in taken else run.label
+        taken.add(name.lower())
+        stored = catalog.evidence(run.record.evidence)
+        columns = (
+            f"{identifier(column)} {_STORED_TYPES[kind]}" for column, kind in stored.table.columns.items()
+        )
+        arguments = [*map(literal, (run.label, run.id, stored.file)), f"NULL::STRUCT({', '.join(columns)})"]
+        yield f"CREATE VIEW run.{identifier(name)} AS FROM journal.run_rows({', '.join(arguments)})"
+
+
+def _readers(stamp: Stamp, *, has_evidence: bool) -> Iterator[str]:
+    """The macros and the view through which all others reach the ledger's files."""
+    folder = Path(stamp.folder) / EVIDENCE
+    prefix = schema.pattern(folder) + os.sep
+    every = literal(prefix + "*-*.parquet")
+    options = [
+        "union_by_name = true",
+        f"filename = {literal(FILE)}",
+        *["allow_empty = true"] * (not has_evidence),
+    ]
+    yield f"""
+        CREATE OR REPLACE MACRO journal.cells() AS TABLE
+        FROM {schema.read_parquet(every, *options)} UNION ALL BY NAME {_typed_nulls({FILE: TEXT})}"""
+    yield f"""
+        CREATE OR REPLACE MACRO journal.run_paths(wanted) AS TABLE
+        WITH chosen AS MATERIALIZED (
+            SELECT run, levels, metrics, {literal(f"{folder}{os.sep}")} || file AS path FROM ({schema.run_files()})
+            WHERE current AND (wanted IS NULL OR run = nfc_normalize(wanted))
+                OR starts_with(wanted, 'evl:run:') AND starts_with(id, wanted))
+        FROM chosen WHERE CASE WHEN path IN (FROM glob({every})) THEN true
+            ELSE error('The rows of the run ' || run || ' are missing. Run evl verify.') END"""
+    yield f"""
+        CREATE OR REPLACE MACRO {_RUN_ROWS} AS TABLE
+        FROM {schema.read_parquet(f"{literal(prefix)} || run_file")} WHERE (
+            SELECT CASE WHEN arg_max(id, (place << 32) + line) = run_id THEN true ELSE error(
+                'Another run now has the name ' || run_name || '. Read it with rows_of(NAME), or run evl tidy.') END
+            FROM journal.events WHERE type = 'name' AND name = run_name AND starts_with(id, 'evl:run:'))"""
+    yield f"CREATE OR REPLACE VIEW journal.events AS {_events(stamp)}"
+
+
+def fill_snapshot(
+    connection: duckdb.DuckDBPyConnection, catalog: Catalog, root: Path, earlier: Stamp | None = None
+) -> Stamp:
+    """Create the schema in the connection's current database. `earlier` is that of a snapshot attached as such."""
+    history = catalog.history
+    runs = schema.readable_runs(catalog)
+    rows: Counter[str] = Counter()
+    for run in runs:
+        rows.update(dict.fromkeys(run.record.metrics, catalog.table(run.record.evidence).rows))
+    stamp = Stamp(
+        history.head,
+        history.head_hash,
+        history.format.ledger,
+        str(root),
+        layout(),
+        schema.levels_of(runs),
+        tuple(metric for metric, _ in rows.most_common(MOST_DIRECT_METRICS)),
+    )
+    connection.execute("CREATE SCHEMA journal; CREATE SCHEMA run")
+    connection.execute(f"CREATE TABLE journal.compacted ({schema.EVENT_COLUMNS})")
+    if earlier:
+        connection.execute("INSERT INTO journal.compacted FROM earlier.journal.compacted")
+    for statement in schema.insertions(history, "journal.compacted", earlier.place if earlier else 0):
+        connection.execute(statement)
+    no_runs = _typed_nulls({"run": TEXT, "levels": schema.TEXTS, "metrics": schema.TEXTS, "path": TEXT})
+    no_reconstruct = "reconstruct() needs evalledger. Use evl sql, or Ledger.connect() in Python."
+    statements = [
+        # DuckDB binds a view as it is created. These stand-ins spare it from reading the ledger's files for each.
+        "CREATE VIEW journal.events AS FROM journal.compacted",
+        f"CREATE MACRO journal.cells() AS TABLE {_typed_nulls({FILE: TEXT, ' other': TEXT})}",
+        f"CREATE MACRO journal.run_paths(wanted) AS TABLE {no_runs}",
+        f"CREATE MACRO {_RUN_ROWS} AS TABLE SELECT unnest(run_columns)",
+        *map(schema.catalog_view, schema.CATALOG_TABLES),
+        *map(schema.walk_macro, schema.WALKS),
+        _observations(stamp),
+        f"""CREATE MACRO {schema.ROWS_OF}(wanted) AS TABLE
+            SELECT * EXCLUDE ({identifier(FILE)}) FROM journal.cells() WHERE {identifier(FILE)} = (
+                SELECT CASE count(*) WHEN 1 THEN min(path)
+                    ELSE error('No one run matches ''' || wanted || '''. See the table runs.') END
+                FROM journal.run_paths(wanted))""",
+        f"CREATE MACRO {RECONSTRUCT}(wanted) AS TABLE SELECT error({literal(no_reconstruct)}) AS name",
+        *_run_views(catalog, runs),
+        *_readers(stamp, has_evidence=bool(runs)),
+        f"CREATE TABLE snapshot AS SELECT {_stamp_columns(stamp)}",
+    ]
+    connection.execute(";\n".join(statements))
+    return stamp
+
+
+def _stamp_columns(stamp: Stamp) -> str:
+    texts = {name: getattr(stamp, name) for name in ("hash", "ledger", "folder", "layout")}
+    cells = (f"{literal(text)} AS {name}" for name, text in (texts | {"tool": tool(), "note": _NOTE}).items())
+    return ", ".join([f"{stamp.place}::BIGINT AS place", *cells])
+
+
+def build(path: Path, catalog: Catalog, root: Path, earlier: Stamp | None = None) -> Stamp:
+    """Write to a new file the snapshot of a ledger that is in `root`."""
+    with attach(path, _FILE_OPTIONS) as connection:
+        earlier = earlier and _attach_earlier(connection, root, earlier)
+        connection.execute("USE ledger; BEGIN")
+        stamp = fill_snapshot(connection, catalog, root, earlier)
+        connection.execute("COMMIT; CHECKPOINT ledger")
+    return stamp
+
+
+def _attach_earlier(connection: duckdb.DuckDBPyConnection, root: Path, earlier: Stamp) -> Stamp | None:
+    """None if the file is locked or damaged, or another writer has just replaced it."""
+    with suppress(duckdb.Error):
+        connection.execute(f"ATTACH {literal(str(root / SNAPSHOT_FILE))} AS earlier (TYPE duckdb, READ_ONLY)")
+        if connection.execute("SELECT hash FROM earlier.snapshot").fetchall() == [(earlier.hash,)]:
+            return earlier
+    return None
+
+
+def write_snapshot(catalog: Catalog, earlier: Stamp | None = None) -> Stamp:
+    """Build ledger.duckdb, and swap it in. With `earlier`, the events up to there are copied from the old file."""
     root = catalog.history.journal.root
     with files.replacing(root, SNAPSHOT_FILE) as path:
         try:
-            with attach(path, "STORAGE_VERSION 'v1.0.0'") as connection:
-                connection.execute("USE ledger; BEGIN; CREATE SCHEMA run")
-                fill_snapshot(connection, catalog, root)
-                for name, query in run_views(catalog, root).items():
-                    connection.execute(f"CREATE VIEW run.{identifier(name)} AS {query}")
-                connection.execute("COMMIT; CHECKPOINT")
+            stamp = build(path, catalog, root, earlier)
+            built = signature(path)
             # DuckDB would replay onto the new file a log that somebody's edit of the old one left.
             files.discard(root / f"{SNAPSHOT_FILE}.wal")
         except duckdb.Error as error:
             if full := next((code for code in _FULL if os.strerror(code) in str(error)), None):
                 raise OSError(full, os.strerror(full)) from error
             raise StorageError(
-                f"Cannot write {root / SNAPSHOT_FILE}: {cause(error)} Run `evl verify`."
+                f"Cannot write {root / SNAPSHOT_FILE}: {cause(error)} Run `evl tidy`."
             ) from error
         finally:
             files.discard(path.with_suffix(".wal"))
+    save_stamp(root, stamp, built)
+    return stamp
+
+
+def contents(connection: duckdb.DuckDBPyConnection) -> dict[str, object]:
+    """What an attached snapshot holds, by description. Views and macros are given as text, so that none is run."""
+    listings = {
+        "table": "table_name, sql FROM duckdb_tables()",
+        "view": "view_name, sql FROM duckdb_views()",
+        "macro": "function_name, macro_definition FROM duckdb_functions()",
+    }
+    found: dict[str, object] = {}
+    for what, listing in listings.items():
+        query = f"SELECT schema_name, {listing} WHERE database_name = 'ledger'"
+        for folder, name, text in connection.execute(query).fetchall():
+            described = f"{what} {name if folder == 'main' else f'{folder}.{name}'!r}"
+            if what == "table" and name != "snapshot":
+                table = f"ledger.{identifier(folder)}.{identifier(name)}"
+                text = text, connection.execute(f"SELECT count(*), sum(hash(t)) FROM {table} AS t").fetchall()
+            found[described] = text
+    return found

@@ -4,7 +4,6 @@ No process locks the ledger. Writers race to link the next entry, and the loser 
 """
 
 import getpass
-import os
 import subprocess
 import threading
 import time
@@ -20,8 +19,9 @@ from evalledger.store import files
 from evalledger.store.catalog import Catalog
 from evalledger.store.derived import (
     SHORT_JOURNAL,
+    follow_commits,
     index_is_due,
-    refresh_at_exit,
+    mend_snapshot,
     refresh_index,
     refresh_recent,
     require_no_lost_commits,
@@ -31,7 +31,6 @@ from evalledger.store.files import claimed_hash
 from evalledger.store.history import EventLog
 from evalledger.store.journal import (
     EVIDENCE,
-    SNAPSHOT_FILE,
     Journal,
     Staged,
     create_ledger,
@@ -84,15 +83,19 @@ class Store:
     @classmethod
     def open(cls, path: str | PathLike[str] | None = None) -> Self:
         """Open the ledger that `find_ledger` finds."""
-        return cls(find_ledger(path))
+        return cls(find_ledger(path))._mended()
 
     @classmethod
     def init(cls, path: str | PathLike[str] | None = None) -> Self:
         """Create a ledger, or open the one that is there."""
-        root = create_ledger(path)
-        if not os.access(root / SNAPSHOT_FILE, os.F_OK):
-            refresh_at_exit(root)
-        return cls(root)
+        return cls(create_ledger(path))._mended()
+
+    def _mended(self) -> Self:
+        """Mend ledger.duckdb if it needs that. No answer depends on it, and `verify` says what is in the way."""
+        with suppress(LedgerError):
+            mend_snapshot(self.journal, self.catalog)
+        self._catalog, self._next_listing = None, 0.0
+        return self
 
     def catalog(self, *, thorough: bool = False) -> Catalog:
         """The ledger as of its latest commit. A writer looks thoroughly for a gap."""
@@ -118,7 +121,7 @@ class Store:
         history = self.catalog(thorough=True).history
         require_no_conflict_copy(self.journal)
         require_no_git_conflict(self.journal, thorough=True)
-        require_no_lost_commits(history, thorough=True)
+        require_no_lost_commits(history)
 
     def _catalog_with(self, digest: str) -> Catalog:
         known = self._catalog
@@ -145,31 +148,41 @@ class Store:
         """Commit what `prepare` drafts. It runs again whenever another writer gets in first."""
         git = _git_state()
         with self._threads:
-            while True:
-                draft = Draft(self.catalog(thorough=True))
-                require_no_lost_commits(draft.catalog.history, thorough=False)
-                commit = next_commit(draft.catalog, command, git)
-                outcome = prepare(draft)
-                if _try_commit(self.journal, commit, draft):
-                    break
+            linked: set[str] = set()
+            try:
+                while True:
+                    draft = Draft(self.catalog(thorough=True))
+                    require_no_lost_commits(draft.catalog.history)
+                    commit = next_commit(draft.catalog, command, git)
+                    outcome = prepare(draft)
+                    if _try_commit(self.journal, commit, draft, linked):
+                        break
+            finally:
+                # Not between attempts, since a file that comes and goes would fail a query in plain DuckDB.
+                for name in linked:
+                    files.discard(self.path / EVIDENCE / name)
             if draft.events:
-                self.keep_up()
+                self.keep_up(commit.place)
         return outcome
 
-    def keep_up(self) -> None:
-        """Refresh the derived files after a commit, which stands whatever happens here."""
-        refresh_at_exit(self.path)
+    def keep_up(self, place: int | None = None) -> None:
+        """Refresh the derived files after the commit at a place, or after several. They stand whatever happens here."""
         try:
-            if not index_is_due(history := self.catalog().history):
-                if history.index.head:
-                    refresh_recent(history)
-                return
-            self._catalog = None  # Another writer may have done it since this one loaded the index.
-            if index_is_due((catalog := self.catalog()).history):
-                self._catalog = None
-                refresh_index(catalog)
+            catalog, doubled = self.catalog(), False
+            if index_is_due(catalog.history):
+                self._catalog = None  # Another writer may have done it since this one loaded the index.
+                if index_is_due((catalog := self.catalog()).history):
+                    self._catalog = None
+                    doubled = refresh_index(catalog)
+            elif catalog.history.index.head:
+                refresh_recent(catalog.history)
         except LedgerError as error:
             notices.warning("The commit was made, but the derived files were not refreshed. %s", error)
+            return
+        with suppress(
+            LedgerError
+        ):  # As on Windows, while a program has it open. Its views read on regardless.
+            follow_commits(catalog, place, compact=doubled)
 
 
 def _author() -> str | None:
@@ -211,9 +224,9 @@ def next_commit(catalog: Catalog, command: str, git: Git | None) -> Commit:
     )
 
 
-def _try_commit(journal: Journal, commit: Commit, draft: Draft) -> bool:
-    """Make one attempt. False if another writer took the place, in which case nothing of it is left."""
-    if draft.events and not _append(journal, commit, draft):
+def _try_commit(journal: Journal, commit: Commit, draft: Draft, linked: set[str]) -> bool:
+    """Make one attempt. False if another writer took the place. `linked` holds the files that no entry names yet."""
+    if draft.events and not _append(journal, commit, draft, linked):
         return False
     for name, temporary in draft.repairs.items():
         with files.storage_errors("repair", journal.root / EVIDENCE / name):
@@ -222,7 +235,7 @@ def _try_commit(journal: Journal, commit: Commit, draft: Draft) -> bool:
     return True
 
 
-def _append(journal: Journal, commit: Commit, draft: Draft) -> bool:
+def _append(journal: Journal, commit: Commit, draft: Draft, linked: set[str]) -> bool:
     data = encode(commit, draft.events)
     try:
         with files.storage_errors("write to", journal.root):
@@ -230,9 +243,9 @@ def _append(journal: Journal, commit: Commit, draft: Draft) -> bool:
             appended = journal.append(commit.place, data)
     finally:
         # Ask the disk, because an interrupt may arrive just after the entry was linked.
+        linked.difference_update(draft.files)
         if draft.files and not journal.holds(commit.place, claimed_hash(data)):
-            for name in draft.files:
-                files.discard(journal.root / EVIDENCE / name)
+            linked.update(draft.files)
     if appended:
         flush_entry(journal.path(commit.place))
     return appended

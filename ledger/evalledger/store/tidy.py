@@ -6,10 +6,10 @@ from pathlib import Path
 
 from evalledger.errors import notices
 from evalledger.store import files
-from evalledger.store.derived import index_is_due
+from evalledger.store.derived import index_is_due, remake_snapshot
 from evalledger.store.history import INDEX_FILE, RECENT_FILE
 from evalledger.store.journal import SNAPSHOT_FILE, add_git_files
-from evalledger.store.snapshot import write_snapshot
+from evalledger.store.stamps import HEAD_FILE, STAMP_FILE
 from evalledger.store.store import Store
 from evalledger.store.unmerged import repository_around
 from evalledger_schemas.results import Tidied
@@ -33,7 +33,7 @@ def tidy(store: Store) -> Tidied:
         catalog.history.full_index().save(store.path)
     else:
         files.discard(store.path / INDEX_FILE)
-    write_snapshot(catalog)
+    remake_snapshot(catalog, afresh=True)
     snapshot = str(store.path / SNAPSHOT_FILE)
     return Tidied(snapshot=snapshot, commits=catalog.history.head, removed=removed)
 
@@ -52,7 +52,9 @@ def _remove_old_temporaries(root: Path) -> int:
 def _remark_on_tracked_files(root: Path) -> None:
     """A .gitignore does nothing for the files that git has already."""
     repository = repository_around(root)
-    if tracked := repository and repository.tracked(SNAPSHOT_FILE, INDEX_FILE, RECENT_FILE):
+    if tracked := repository and repository.tracked(
+        SNAPSHOT_FILE, STAMP_FILE, HEAD_FILE, INDEX_FILE, RECENT_FILE
+    ):
         notices.warning(
             "Git tracks derived files, which conflict in every merge. In %s, run `git rm --cached %s`.",
             root,
