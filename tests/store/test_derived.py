@@ -99,6 +99,7 @@ def test_tidy_removes_only_old_temporary_files(ledger):
 
 
 def test_a_small_ledger_loads_no_heavy_library():
+    Ledger.init()
     script = """
 import sys
 from evalledger import Ledger
@@ -117,19 +118,8 @@ def in_a_process(*lines):
     assert (done.returncode, done.stderr) == (0, "")
 
 
-def test_a_small_ledgers_snapshot_is_current_once_its_writer_has_ended():
-    in_a_process()
-    with duckdb.connect(".evl/ledger.duckdb", read_only=True) as before:
-        in_a_process(
-            "for name in 'ab': ledger.record([{'item': 1, 'score': 0.5}], name=name, levels=['item'])"
-        )
-        assert before.sql("SELECT count(*) FROM runs").fetchall() == [(0,)]
-    with duckdb.connect(".evl/ledger.duckdb", read_only=True) as plain:
-        assert plain.sql("SELECT score FROM run.b").fetchall() == [(0.5,)]
-    assert Ledger().verify().findings == ()
-
-
 def test_a_snapshot_that_cannot_be_written_fails_no_append(ledger):
+    (ledger.path / "ledger.duckdb").unlink()
     (ledger.path / "ledger.duckdb").mkdir()
     in_a_process("ledger.add({'dataset': {'d': {}}})")
     assert ledger.show("d").current
@@ -140,7 +130,7 @@ def test_an_edited_snapshot_changes_no_number_and_no_audit(ledger):
     ledger.report("r", name="n")
     before = ledger.audit()
     with duckdb.connect(ledger.tidy().snapshot) as plain:
-        plain.execute("UPDATE numbers SET value = 0.99; DELETE FROM lineage")
+        plain.execute("UPDATE journal.compacted SET body = replace(body, '0.75', '0.99')")
     fresh = Ledger(ledger.path)
     assert fresh.explain("n").number.value == fresh.sql("FROM numbers")["value"][0].as_py() == 0.75
     assert fresh.audit() == before
@@ -188,7 +178,7 @@ def test_the_recent_index_spares_reading_the_tail_and_is_verified(indexed):
     assert Ledger(indexed.path).show("d").record["revision"] == "f"
     assert Ledger(indexed.path).verify().findings == ()
     indexed.journal.path(5).rename("away")
-    assert ["Restore them" in it.message for it in Ledger(indexed.path).verify().findings] == [True]
+    assert ["Restore them" in it.message for it in Ledger(indexed.path).verify().findings] == [True, True]
     shutil.move("away", indexed.journal.path(5))
     hashes = [history.recent.entry_hash(place) for place in range(1, 5)]
     Index().extended(hashes, {}).save(indexed.path, "recent.bin")

@@ -39,6 +39,9 @@ def record(ledger, name, score=1.0):
     return ledger.record([{"item": 1, "score": score}], name=name, **OPTIONS)
 
 
+DERIVED = ("ledger.duckdb", "ledger.duckdb.head", "ledger.duckdb.stamp")
+
+
 def files_in(ledger):
     return {path for path in ledger.path.rglob("*") if path.is_file()}
 
@@ -57,7 +60,7 @@ def test_sixteen_processes_create_and_append_beside_a_reader():
         reader.tidy()
         for writer in writers:
             acknowledged += writer.communicate()[0].split()
-        assert snapshot.sql("SELECT count(*) FROM runs").fetchall() == [(16,)]
+        assert snapshot.sql("SELECT count(*) FROM runs").fetchall() == [(64,)]
     assert [writer.returncode for writer in writers] == [0] * 16
     assert len(set(acknowledged)) == 64
     assert {run.id for run in reader.list("runs").records} == set(acknowledged)
@@ -77,7 +80,7 @@ def test_a_lost_race_checks_names_again_and_a_refusal_leaves_no_file(store, ledg
         store.stage_evidence(summary, lambda path: path.write_bytes(b"rows")) as staged,
     ):
         store.commit("test", prepare)
-    assert {path.name for path in files_in(ledger)} == {"format.json", "00000001.json", *GIT_FILES}
+    assert {path.name for path in files_in(ledger)} == {"format.json", "00000001.json", *GIT_FILES, *DERIVED}
 
 
 def fail_at(patch, step, failure, after):

@@ -95,6 +95,7 @@ def test_lost_evidence_names_what_rests_on_it_and_recording_again_repairs_it(stu
 )
 def test_an_entry_with_a_fitting_hash_is_still_checked(study, place, old, new, expected):
     rewrite(study.path / f"journal/{place:08d}.json", old, new)
+    (study.path / "ledger.duckdb").unlink()  # It has shown the entry as it was.
     assert findings(study) == [expected]
 
 
@@ -107,9 +108,10 @@ def test_an_event_from_a_later_release_is_never_skipped(study):
 @pytest.mark.parametrize(
     "edit",
     [
-        "UPDATE numbers SET value = 0.9",
-        "DELETE FROM lineage",
-        "INSERT INTO runs FROM runs",
+        "UPDATE journal.compacted SET body = replace(body, '0.625', '0.9')",
+        "INSERT INTO journal.compacted FROM journal.compacted",
+        "CREATE OR REPLACE VIEW numbers AS SELECT 0.9 AS value",
+        "CREATE OR REPLACE MACRO lineage_of(wanted) AS TABLE SELECT 1",
         "DROP TABLE snapshot",
         "CREATE OR REPLACE VIEW run.r AS SELECT 1 AS score",
     ],
@@ -124,7 +126,7 @@ def test_an_edited_snapshot_is_a_finding(study, edit):
 
 def test_a_snapshot_with_an_earlier_releases_columns_is_no_error(study):
     with duckdb.connect(study.tidy().snapshot) as connection:
-        connection.execute("ALTER TABLE snapshot DROP layout; ALTER TABLE runs DROP settings")
+        connection.execute("ALTER TABLE snapshot DROP layout; DROP VIEW runs")
     assert [(finding.severity, finding.where) for finding in study.verify().findings] == [
         ("warning", "ledger.duckdb")
     ]

@@ -40,14 +40,14 @@ _EXACT_DECIMAL_LENGTH = 16
 
 
 @contextmanager
-def evidence_database(store: Store) -> Iterator[duckdb.DuckDBPyConnection]:
-    """A database that reaches no file but the ledger's evidence, and spills to a folder of its own."""
-    folder = store.path / EVIDENCE
-    with (
-        tempfile.TemporaryDirectory(prefix="evl-") as spill,
-        open_database([str(folder), schema.pattern(folder)], temp_directory=spill) as database,
-    ):
-        yield database
+def evidence_database(store: Store) -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
+    """A database that spills to a folder of its own and reaches only the evidence, with the folder that it finds it in."""
+    with tempfile.TemporaryDirectory(prefix="evl-") as spill:
+        folder = store.path / EVIDENCE
+        if "\\" in folder.as_posix():  # DuckDB takes a backslash for a separator on every system.
+            (folder := Path(spill, EVIDENCE)).symlink_to(store.path / EVIDENCE)
+        with open_database([str(folder), schema.pattern(folder)], temp_directory=spill) as database:
+            yield database, folder
 
 
 def _checked_files(store: Store, catalog: Catalog, runs: Sequence[Stored[Run]]) -> dict[str, str]:
@@ -83,11 +83,11 @@ def _add_reconstruct(
 class LedgerTables:
     """The tables and macros that a query can name, each created when one does."""
 
-    def __init__(self, store: Store, database: duckdb.DuckDBPyConnection) -> None:
+    def __init__(self, store: Store, database: duckdb.DuckDBPyConnection, folder: Path) -> None:
         self._store, self._catalog, self._database = store, store.catalog(), database
         self._run_ids: dict[bytes, str] = {}
         self._has_events = False
-        self._folder = schema.pattern(store.path / EVIDENCE) + os.sep
+        self._evidence, self._folder = folder, schema.pattern(folder) + os.sep
         self._views: list[str] = []
 
     def names(self) -> list[str]:
@@ -170,8 +170,7 @@ class LedgerTables:
                 literal(self._folder + name) for name in dict.fromkeys(files[run.id] for run in group)
             )
             named = ", ".join(
-                f"({literal(run.label)}, {literal(str(self._store.path / EVIDENCE / files[run.id]))})"
-                for run in group
+                f"({literal(run.label)}, {literal(str(self._evidence / files[run.id]))})" for run in group
             )
             source = (
                 f"{schema.read_parquet(f'[{paths}]', f'filename = {literal(FILE)}')} AS cells "
@@ -206,8 +205,8 @@ def query_ledger(
     sql = syntax.decimals_as_doubles(query, _WHERE, longer_than=_EXACT_DECIMAL_LENGTH)
     tree = queries.reading_query(sql, _WHERE, _MACROS)
     refusals: list[LedgerError] = []
-    with evidence_database(store) as database:
-        tables = LedgerTables(store, database)
+    with evidence_database(store) as (database, folder):
+        tables = LedgerTables(store, database, folder)
         if _lists_tables(tree):
             return tables.as_table()
         try:

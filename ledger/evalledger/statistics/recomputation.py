@@ -8,7 +8,6 @@ from evalledger.errors import InputError
 from evalledger.expressions.engine import cause
 from evalledger.sql.ledger_tables import evidence_database
 from evalledger.store import Store, Stored
-from evalledger.store.journal import evidence_file
 from evalledger_schemas.records import NumberRecord
 
 
@@ -23,11 +22,13 @@ def reconstruct(store: Store, wanted: str) -> list[dict[str, Any]]:
 
     def locate(digest: str) -> str:
         store.read_evidence(digest).release()
-        return str(evidence_file(store.path, catalog.evidence(digest)))
+        return str(folder / catalog.evidence(digest).file)
 
     def recomputed(number: Stored[NumberRecord], database: duckdb.DuckDBPyConnection) -> dict[str, Any]:
         if catalog.erased_in(number.id):
             return {"note": "its rows were erased"}
+        if catalog.result(number.id).is_published:
+            return {"note": "it is a published value, with no evidence here"}
         try:
             if query := statistic_of(number.record).sql(inputs, number.record, locate):
                 return {"recomputed": database.execute(query).fetchall()[0][0], "engine": "duckdb"}
@@ -37,7 +38,7 @@ def reconstruct(store: Store, wanted: str) -> list[dict[str, Any]]:
         except duckdb.Error as error:
             return {"engine": "duckdb", "note": cause(error)}
 
-    with evidence_database(store) as database:
+    with evidence_database(store) as (database, folder):
         found = {number.id: recomputed(number, database) for number in in_reading_order(numbers)}
     return [
         {"name": number.record.name, "value": catalog.result(number.id).value}

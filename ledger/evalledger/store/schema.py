@@ -6,7 +6,6 @@ the rows come from. A record kind's columns follow from its model, so a new kind
 
 import glob
 import json
-import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
@@ -41,15 +40,15 @@ _SCALARS = {str: TEXT, int: WHOLE, float: REAL, bool: FLAG}
 _OBSERVED = {"run": TEXT, "metric": TEXT, "value": REAL, "missing": TEXT}
 _ORDER = "(place << 32) + line"
 _KIND = "split_part(id, ':', 2)"
+_COMMITS = "(SELECT place, id, body AS event FROM events WHERE type = 'commit')"
 _ERASURES = "SELECT id FROM events WHERE type = 'erasure'"
 _BATCH_ENTRIES = 512
 _EVENTS = "WITH events AS MATERIALIZED (FROM journal.events)"
 
 
 def pattern(path: Path) -> str:
-    """A path as DuckDB must be given it. It reads *, ? and [ as a pattern, and a backslash as a separator."""
-    escaped = glob.escape(str(path))
-    return escaped if os.sep == "\\" else escaped.replace("\\", "?")
+    """A path as DuckDB must be given it, since it reads *, ? and [ as a pattern."""
+    return glob.escape(str(path))
 
 
 def events_of(entries: str) -> str:
@@ -296,8 +295,7 @@ def _commits() -> str:
         "git_commit": _at("said", "git.commit"),
         "git_dirty": _at("said", "git.dirty", FLAG),
     }
-    said = "(SELECT place, id, body AS event FROM events WHERE type = 'commit') AS said"
-    return f"SELECT {_listed(columns)} FROM {said} ORDER BY place"
+    return f"SELECT {_listed(columns)} FROM {_COMMITS} AS said ORDER BY place"
 
 
 def _evidence() -> str:
@@ -361,14 +359,19 @@ def walk_macro(name: str) -> str:
 
 
 def run_files() -> str:
-    """Each run that was not erased, with its `id`, its name as `run`, `current`, `levels`, `metrics` and `file`."""
+    """Each run that was not erased, with its `id`, its name as `run`, `current`, `levels`, `metrics` and `file`.
+
+    `place` and `time` are those of the commit that added it.
+    """
     return f"""
         {_EVENTS}
         SELECT added.id, added.name AS run, holders.id IS NOT NULL AS current,
             json_extract_string(body, '$.levels[*]') AS levels,
-            json_extract_string(body, '$.metrics[*]') AS metrics, {_at("said", "file")} AS file
+            json_extract_string(body, '$.metrics[*]') AS metrics, {_at("said", "file")} AS file,
+            commits.place, CAST(commits.event ->> 'time' AS TIMESTAMPTZ) AS time
         FROM {_added("run")} LEFT JOIN {_holders("run")} USING (id)
             JOIN {_said("evidence")} AS said ON said.id = (body ->> 'evidence')
+            JOIN {_COMMITS} AS commits ON commits.place = added.position >> 32
         WHERE added.id NOT IN ({_ERASURES})"""
 
 

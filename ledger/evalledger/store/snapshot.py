@@ -30,8 +30,14 @@ MOST_VIEWS = 1000
 _FULL = (errno.ENOSPC, errno.EDQUOT)
 _NOTE = "The views read the commits after this place from the journal."
 _STORED_TYPES = {"boolean": "BOOLEAN", "integer": "BIGINT", "float": REAL, "text": TEXT, "vector": "BLOB"}
-# With DuckDB's usual blocks, an empty ledger's file would take 800 KB.
-_FILE_OPTIONS = "STORAGE_VERSION 'v1.0.0', BLOCK_SIZE 16384"
+# With DuckDB's usual blocks, an empty ledger's file would take 800 KB. A file built aside needs no log, and
+# DuckDB would misplace one in a folder with ? in its name.
+_FILE_OPTIONS = "STORAGE_VERSION 'v1.0.0', BLOCK_SIZE 16384, RECOVERY_MODE 'no_wal_writes'"
+# A query may list the evidence just before a commit, and the journal just after it.
+_JUST_NOW_MS = 60_000
+_FILES = "*-*.parquet"
+# With a parameter, DuckDB opens no file until the macro is called, so a damaged one cannot stop a rebuild.
+_CELLS = f"journal.cells({literal(_FILES)})"
 _RUN_ROWS = "journal.run_rows(run_name, run_id, run_file, run_columns)"
 
 
@@ -106,7 +112,7 @@ def _observations(stamp: Stamp) -> str:
     # The columns that the view names need not be in any file.
     known = dict.fromkeys(stamp.levels, TEXT) | {f"{metric}_missing": TEXT for metric in stamp.metrics}
     known |= dict.fromkeys(stamp.metrics, REAL) | {FILE: TEXT}
-    cells = f"(FROM journal.cells() UNION ALL BY NAME {_typed_nulls(known)})"
+    cells = f"(FROM {_CELLS} UNION ALL BY NAME {_typed_nulls(known)})"
 
     def joined(condition: str) -> str:
         runs = f"SELECT * FROM (SELECT *, unnest(metrics) AS metric FROM listed) WHERE {condition}"
@@ -148,22 +154,24 @@ def _readers(stamp: Stamp, *, has_evidence: bool) -> Iterator[str]:
     """The macros and the view through which all others reach the ledger's files."""
     folder = Path(stamp.folder) / EVIDENCE
     prefix = schema.pattern(folder) + os.sep
-    every = literal(prefix + "*-*.parquet")
+    every = literal(prefix + _FILES)
     options = [
         "union_by_name = true",
         f"filename = {literal(FILE)}",
         *["allow_empty = true"] * (not has_evidence),
     ]
     yield f"""
-        CREATE OR REPLACE MACRO journal.cells() AS TABLE
-        FROM {schema.read_parquet(every, *options)} UNION ALL BY NAME {_typed_nulls({FILE: TEXT})}"""
+        CREATE OR REPLACE MACRO journal.cells(files) AS TABLE
+        FROM {schema.read_parquet(f"{literal(prefix)} || files", *options)} UNION ALL BY NAME {_typed_nulls({FILE: TEXT})}"""
     yield f"""
         CREATE OR REPLACE MACRO journal.run_paths(wanted) AS TABLE
         WITH chosen AS MATERIALIZED (
-            SELECT run, levels, metrics, {literal(f"{folder}{os.sep}")} || file AS path FROM ({schema.run_files()})
+            SELECT run, levels, metrics, {literal(f"{folder}{os.sep}")} || file AS path,
+                place > {stamp.place} AND epoch_ms(now()) - epoch_ms(time) < {_JUST_NOW_MS} AS just_now
+            FROM ({schema.run_files()})
             WHERE current AND (wanted IS NULL OR run = nfc_normalize(wanted))
                 OR starts_with(wanted, 'evl:run:') AND starts_with(id, wanted))
-        FROM chosen WHERE CASE WHEN path IN (FROM glob({every})) THEN true
+        SELECT * EXCLUDE (just_now) FROM chosen WHERE CASE WHEN just_now OR path IN (FROM glob({every})) THEN true
             ELSE error('The rows of the run ' || run || ' are missing. Run evl verify.') END"""
     yield f"""
         CREATE OR REPLACE MACRO {_RUN_ROWS} AS TABLE
@@ -203,14 +211,14 @@ def fill_snapshot(
     statements = [
         # DuckDB binds a view as it is created. These stand-ins spare it from reading the ledger's files for each.
         "CREATE VIEW journal.events AS FROM journal.compacted",
-        f"CREATE MACRO journal.cells() AS TABLE {_typed_nulls({FILE: TEXT, ' other': TEXT})}",
+        f"CREATE MACRO journal.cells(files) AS TABLE {_typed_nulls({FILE: TEXT, ' other': TEXT})}",
         f"CREATE MACRO journal.run_paths(wanted) AS TABLE {no_runs}",
         f"CREATE MACRO {_RUN_ROWS} AS TABLE SELECT unnest(run_columns)",
         *map(schema.catalog_view, schema.CATALOG_TABLES),
         *map(schema.walk_macro, schema.WALKS),
         _observations(stamp),
         f"""CREATE MACRO {schema.ROWS_OF}(wanted) AS TABLE
-            SELECT * EXCLUDE ({identifier(FILE)}) FROM journal.cells() WHERE {identifier(FILE)} = (
+            SELECT * EXCLUDE ({identifier(FILE)}) FROM {_CELLS} WHERE {identifier(FILE)} = (
                 SELECT CASE count(*) WHEN 1 THEN min(path)
                     ELSE error('No one run matches ''' || wanted || '''. See the table runs.') END
                 FROM journal.run_paths(wanted))""",
@@ -263,8 +271,6 @@ def write_snapshot(catalog: Catalog, earlier: Stamp | None = None) -> Stamp:
             raise StorageError(
                 f"Cannot write {root / SNAPSHOT_FILE}: {cause(error)} Run `evl tidy`."
             ) from error
-        finally:
-            files.discard(path.with_suffix(".wal"))
     save_stamp(root, stamp, built)
     return stamp
 
