@@ -6,6 +6,8 @@ answers from it. Its SQL keeps to what DuckDB 1.4 knows, since a BI tool's drive
 
 import errno
 import os
+import shutil
+import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -30,9 +32,8 @@ MOST_VIEWS = 1000
 _FULL = (errno.ENOSPC, errno.EDQUOT)
 _NOTE = "The views read the commits after this place from the journal."
 _STORED_TYPES = {"boolean": "BOOLEAN", "integer": "BIGINT", "float": REAL, "text": TEXT, "vector": "BLOB"}
-# With DuckDB's usual blocks, an empty ledger's file would take 800 KB. A file built aside needs no log, and
-# DuckDB would misplace one in a folder with ? in its name.
-_FILE_OPTIONS = "STORAGE_VERSION 'v1.0.0', BLOCK_SIZE 16384, RECOVERY_MODE 'no_wal_writes'"
+# With DuckDB's usual blocks, an empty ledger's file would take 800 KB.
+_FILE_OPTIONS = "STORAGE_VERSION 'v1.0.0', BLOCK_SIZE 16384"
 # A query may list the evidence just before a commit, and the journal just after it.
 _JUST_NOW_MS = 60_000
 _FILES = "*-*.parquet"
@@ -261,7 +262,10 @@ def write_snapshot(catalog: Catalog, earlier: Stamp | None = None) -> Stamp:
     root = catalog.history.journal.root
     with files.replacing(root, SNAPSHOT_FILE) as path:
         try:
-            stamp = build(path, catalog, root, earlier)
+            # Elsewhere, since DuckDB cannot write in a folder with ? in its path.
+            with tempfile.TemporaryDirectory(prefix="evl-") as folder:
+                stamp = build(aside := Path(folder, SNAPSHOT_FILE), catalog, root, earlier)
+                shutil.copyfile(aside, path)
             built = signature(path)
             # DuckDB would replay onto the new file a log that somebody's edit of the old one left.
             files.discard(root / f"{SNAPSHOT_FILE}.wal")
