@@ -1,6 +1,7 @@
 """What a standalone query needs to know of its rule, and what may differ from one SQL engine to another."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +15,8 @@ from evalledger.engine.reducers.definition import WEIGHT
 from evalledger.engine.rows import VALUE, ClassifiedRows, consulted_metrics, row_expressions
 from evalledger.engine.slices import Slicer
 from evalledger.expressions.parsing import Expression, parse
-from evalledger.expressions.sql_text import Adder, Lines
+from evalledger.expressions.quoting import identifier, literal
+from evalledger.expressions.sql_text import Adder, Lines, case
 from evalledger.tables.evidence import reason_column
 from evalledger_schemas.rules import Time
 
@@ -33,6 +35,20 @@ class QueryInputs:
     unsliced: ClassifiedRows
     inadequate_answers: dict[str, str | float]
     """See `inadequate_answers`."""
+    paired: bool = False
+    """Whether the rows meet another run's, for which even an absent item needs its row."""
+    labels: Mapping[str, float] = field(default_factory=dict)
+    """The number that stands for each answer, where the metric is a label."""
+
+    @property
+    def metric_sql(self) -> str:
+        """The row value, where that is one column's."""
+        column = identifier(self.value_columns[0])
+        return (
+            case([(f"{column} = {literal(label)}", literal(code)) for label, code in self.labels.items()])
+            if self.labels
+            else column
+        )
 
     @property
     def levels(self) -> tuple[str, ...]:

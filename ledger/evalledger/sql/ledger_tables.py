@@ -41,7 +41,7 @@ _EXACT_DECIMAL_LENGTH = 16
 
 @contextmanager
 def evidence_database(store: Store) -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
-    """A database that spills to a folder of its own and reaches only the evidence, with the folder that it finds it in."""
+    """A database that can spill and reaches only the evidence, and the folder in which it finds that."""
     with tempfile.TemporaryDirectory(prefix="evl-") as spill:
         folder = store.path / EVIDENCE
         if "\\" in folder.as_posix():  # DuckDB takes a backslash for a separator on every system.
@@ -156,7 +156,7 @@ class LedgerTables:
             self._has_events = True
 
     def _load_observations(self) -> None:
-        """One scan for each metric and set of levels, so that a filter on the metric or the run opens no other file."""
+        """One scan for each metric and set of levels, so that a filter on the metric or the run reads no other rows."""
         runs = [run for run in schema.readable_runs(self._catalog) if run.record.metrics]
         files, levels = _checked_files(self._store, self._catalog, runs), schema.levels_of(runs)
         alike: dict[tuple[str, tuple[str, ...], bool], list[Stored[Run]]] = defaultdict(list)

@@ -48,16 +48,18 @@ def source_rows(chain: Chain, store: Store, runs: Runs, inputs: QueryInputs, loc
     whole, shared = inputs.whole, chain.for_part(None)
     size = runs.counting(inputs.component.classified.accounting).size(whole.run)
     run, dataset = whole.run, runs.dataset(whole.run)
-    evidence = shared.add("evidence", f"The rows of run {run.name!r}.", _read(locate(run.evidence)))
+    evidence = shared.add("evidence", f"The rows of run {run.name!r}.", read_table(locate(run.evidence)))
     if not dataset or not dataset.items:
         return RowsCte(evidence)
     recorded, listed = runs.catalog.table(run.evidence), runs.catalog.table(dataset.items)
-    rows_count = inputs.missing_rows_matter or inputs.time.window == "common" or inputs.time.evenly
+    rows_count = (
+        inputs.paired or inputs.missing_rows_matter or inputs.time.window == "common" or inputs.time.evenly
+    )
     completes = rows_count and (len(whole.absent) or _has_stand_ins(store, run, len(run.levels)))
     if not completes and set(inputs.columns) <= set(recorded.columns):
         return RowsCte(evidence)
     roster = shared.add(
-        "roster", f"What the dataset {dataset.name!r} asks for.", _read(locate(dataset.items))
+        "roster", f"What the dataset {dataset.name!r} asks for.", read_table(locate(dataset.items))
     )
     if completes and size and (repeats := run.levels[len(listed.levels) : -1]):
         pooled = f"(SELECT DISTINCT {', '.join(map(identifier, repeats))} FROM {evidence}) AS pooled"
@@ -78,7 +80,8 @@ def _has_stand_ins(store: Store, run: Run, above: int) -> bool:
     return bool((Evidence(store.read_evidence(run.evidence)).stand_ins[1] < above).any())
 
 
-def _read(path: str | PathLike[str]) -> Lines:
+def read_table(path: str | PathLike[str]) -> Lines:
+    """The SELECT of a Parquet file."""
     # DuckDB takes a folder named like clip=3 for a column, and *, ? and [ for a pattern.
     options = ", hive_partitioning = false" if "=" in fspath(path) else ""
     return select(["*"], f"read_parquet({literal(glob.escape(fspath(path)))}{options})")
@@ -183,7 +186,7 @@ def counted_rows(chain: Chain, inputs: QueryInputs, rows: RowsCte, kept: Sequenc
         inputs.missing_rows_matter or inputs.component.inadequate
     ):
         where = [*eligibility, *in_slice, f"{identifier(metric)} IS NOT NULL"]
-        body = select([*kept, f"{identifier(metric)} AS {chain.column('value')}"], rows.name, where)
+        body = select([*kept, f"{inputs.metric_sql} AS {chain.column('value')}"], rows.name, where)
         return chain.add("scored", f"The eligible rows that have a value for {metric!r}.", body)
     stages = _Stages(chain, inputs, rows)
     stages.judge(eligibility)
@@ -277,7 +280,7 @@ class _Stages:
         guard = " AND ".join([*self._eligible, *self._usable()])
         columns = [
             f"{case([(guard, value)]) if guard else value} AS {self._values[name]}"
-            for name, value in (values or {VALUE: identifier(inputs.value_columns[0])}).items()
+            for name, value in (values or {VALUE: inputs.metric_sql}).items()
         ]
         what = f"addends to {', '.join(values)}" if inputs.component.plan.aggregation.sums else "value"
         where = [f"{eligible} IS NOT FALSE" for eligible in self._eligible]

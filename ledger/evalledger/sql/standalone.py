@@ -1,6 +1,6 @@
-"""An aggregate as one query that runs without evalledger."""
+"""A number as one query that runs without evalledger: an aggregate's, and the stages that other statistics share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import pairwise
 
@@ -25,7 +25,7 @@ from evalledger.tables.keys import are_integers
 from evalledger_schemas.records import NumberRecord
 
 
-class _StepWriter:
+class StepWriter:
     """Writes the CTEs of one component's reductions."""
 
     def __init__(
@@ -198,6 +198,78 @@ class _StepWriter:
         return possible and treatment_of(self._inputs.component.policy, UNDEFINED) == EXCLUDE
 
 
+class QueryWriter:
+    """Writes the CTEs of one query. Without `locate`, it reads the ledger's own files."""
+
+    def __init__(
+        self,
+        store: Store,
+        runs: Runs,
+        components: Iterable[Component],
+        locate: Locate | None,
+        dialect: str = "duckdb",
+    ) -> None:
+        self._store, self.runs, self.dialect = store, runs, _dialect(dialect)
+        self.locate = locate or (lambda digest: store.evidence_path(digest).absolute())
+        self.chain = Chain(_names_in_use(components))
+
+    def inputs(self, component: Component, within: Slice) -> QueryInputs:
+        """What the query must read and do for a component, which is cut to this slice."""
+        counting, run = self.runs.counting(component.classified.accounting), component.source.run
+        return QueryInputs(
+            component,
+            counting.observations(component.plan.run_id),
+            within,
+            ComponentCache(counting).component(component.plan, component.source).classified
+            if within
+            else component.classified,
+            inadequate_answers(self.runs, run, component.plan.aggregation) if counting.accounting > 1 else {},
+        )
+
+    def source(self, part: Chain, inputs: QueryInputs) -> RowsCte:
+        """The run's rows, with the roster's."""
+        self.dialect.check_component(inputs)
+        return source_rows(part, self._store, self.runs, inputs, self.locate)
+
+    def steps(self, part: Chain, inputs: QueryInputs, rows: RowsCte, exact: int) -> StepWriter:
+        """What writes a component's reductions, of which the first `exact` add exactly."""
+        component, verdicts = inputs.component, None
+        consensus = component.operations[0].consensus
+        if (
+            consensus
+            and consensus.treatment == "adjudicated"
+            and isinstance(adjudication := consensus.verdicts, Adjudication)
+        ):
+            keys = list(map(identifier, component.source.path(adjudication.level)))
+            verdicts = (
+                self.reduced(part.for_part("adjudication"), adjudication.component, {}, 0, steps=1),
+                keys,
+            )
+        return StepWriter(self.dialect, part, inputs, rows, exact, verdicts)
+
+    def reduced(
+        self, part: Chain, component: Component, within: Slice, exact: int, steps: int | None = None
+    ) -> str:
+        """A CTE of one row, with the component's `value`, or the values after its first `steps`."""
+        inputs = self.inputs(component, within)
+        rows = timed_rows(part, inputs, self.source(part, inputs))
+        reductions = self.steps(part, inputs, rows, exact)
+        return reductions.reduce(counted_rows(part, inputs, rows, reductions.row_columns()), "value", steps)
+
+    def combined(self, part: Chain, evaluation: Evaluation, results: list[str]) -> str:
+        """A CTE with the `value` of a rule, given that of each of its components."""
+        if not evaluation.plan.rule.parts:
+            return results[0]
+        self.dialect.check_composite(evaluation)
+        combine = _formula_of_parts if evaluation.plan.formula else partial(_sum_of_parts, self.dialect)
+        return part.add("composite", *combine(part, evaluation, results))
+
+    def text(self, name: str) -> str:
+        """The query, whose SELECT is the last CTE."""
+        title = f"Recomputes the number {name!r} in {self.dialect.engine}."
+        return self.dialect.finished(self.chain.text(title, self.dialect.translated))
+
+
 def standalone_query(
     store: Store,
     runs: Runs,
@@ -207,55 +279,19 @@ def standalone_query(
     *,
     dialect: str = "duckdb",
 ) -> str:
-    """One SELECT with one row and one column, `value`. Without `locate`, it reads the ledger's own files.
-
-    The number must have a value, as every recorded one does.
-    """
-    plan, target = evaluation.plan, _dialect(dialect)
-    paths = locate or (lambda digest: store.evidence_path(digest).absolute())
-    chain = Chain(_names_in_use(evaluation))
-
-    def reduced(
-        part: Chain, component: Component, within: Slice, exact: int, steps: int | None = None
-    ) -> str:
-        verdicts, consensus = None, component.operations[0].consensus
-        if (
-            consensus
-            and consensus.treatment == "adjudicated"
-            and isinstance(adjudication := consensus.verdicts, Adjudication)
-        ):
-            keys = list(map(identifier, component.source.path(adjudication.level)))
-            verdicts = reduced(part.for_part("adjudication"), adjudication.component, {}, 0, steps=1), keys
-        counting, run = runs.counting(component.classified.accounting), component.source.run
-        inputs = QueryInputs(
-            component,
-            counting.observations(component.plan.run_id),
-            within,
-            ComponentCache(counting).component(component.plan, component.source).classified
-            if within
-            else component.classified,
-            inadequate_answers(runs, run, component.plan.aggregation) if counting.accounting > 1 else {},
-        )
-        target.check_component(inputs)
-        rows = timed_rows(part, inputs, source_rows(part, store, runs, inputs, paths))
-        reductions = _StepWriter(target, part, inputs, rows, exact, verdicts)
-        return reductions.reduce(counted_rows(part, inputs, rows, reductions.row_columns()), "value", steps)
-
+    """One SELECT with one row and one column, `value`. The number must have a value, as every recorded one does."""
+    writer = QueryWriter(store, runs, evaluation.components, locate, dialect)
     results = [
-        reduced(
-            chain.for_part(component.plan.name),
+        writer.reduced(
+            writer.chain.for_part(component.plan.name),
             component,
             record.slice,
-            target.exact_steps(evaluation, component),
+            writer.dialect.exact_steps(evaluation, component),
         )
         for component in evaluation.components
     ]
-    if plan.rule.parts:
-        target.check_composite(evaluation)
-        combine = _formula_of_parts if plan.formula else partial(_sum_of_parts, target)
-        chain.add("composite", *combine(chain, evaluation, results))
-    title = f"Recomputes the number {record.name or plan.label!r} in {target.engine}."
-    return target.finished(chain.text(title, target.translated))
+    writer.combined(writer.chain, evaluation, results)
+    return writer.text(record.name or evaluation.plan.label)
 
 
 def _dialect(name: str) -> Dialect:
@@ -268,10 +304,10 @@ def _dialect(name: str) -> Dialect:
     return Dialect()
 
 
-def _names_in_use(evaluation: Evaluation) -> frozenset[str]:
+def _names_in_use(components: Iterable[Component]) -> frozenset[str]:
     return frozenset(
         name
-        for component in evaluation.components
+        for component in components
         for name in (*component.classified.observations.types, *component.plan.aggregation.sums)
     )
 

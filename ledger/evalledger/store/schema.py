@@ -407,8 +407,13 @@ def observations_view(parts: Sequence[str], levels: Collection[str]) -> str:
 
 
 def read_parquet(paths: str, *options: str) -> str:
-    """A scan of the files that this SQL names. DuckDB would take a folder named like clip=3 for a column."""
-    return f"read_parquet({', '.join([paths, 'hive_partitioning = false', *options])})"
+    """A scan of the files that this SQL names. DuckDB would take a folder named like clip=3 for a column.
+
+    Without union_by_name, each scan of a query holds a file open from the start, and many exhaust the descriptors.
+    """
+    return (
+        f"read_parquet({', '.join([paths, 'hive_partitioning = false', 'union_by_name = true', *options])})"
+    )
 
 
 def levels_of(runs: Sequence[Stored[Run]]) -> tuple[str, ...]:

@@ -157,13 +157,13 @@ def _readers(stamp: Stamp, *, has_evidence: bool) -> Iterator[str]:
     prefix = schema.pattern(folder) + os.sep
     every = literal(prefix + _FILES)
     options = [
-        "union_by_name = true",
         f"filename = {literal(FILE)}",
         *["allow_empty = true"] * (not has_evidence),
     ]
     yield f"""
         CREATE OR REPLACE MACRO journal.cells(files) AS TABLE
-        FROM {schema.read_parquet(f"{literal(prefix)} || files", *options)} UNION ALL BY NAME {_typed_nulls({FILE: TEXT})}"""
+        FROM {schema.read_parquet(f"{literal(prefix)} || files", *options)}
+        UNION ALL BY NAME {_typed_nulls({FILE: TEXT})}"""
     yield f"""
         CREATE OR REPLACE MACRO journal.run_paths(wanted) AS TABLE
         WITH chosen AS MATERIALIZED (

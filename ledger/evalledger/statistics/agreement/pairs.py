@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from evalledger.arrays import Floats, Integers, Mask, contains, owners
+from evalledger.arrays import NO_ROWS, Floats, Integers, Mask, contains, owners
 from evalledger.engine.evaluation import Component, Evaluation, Slice
 from evalledger.engine.missing import INADEQUATE, INELIGIBLE, UNPAIRED
 from evalledger.engine.observations import Observations, joint_codes
@@ -38,6 +38,8 @@ class Pairs:
     """Both with only the paired rows left. The pairs are in the order of the first one's units."""
     x: Floats
     y: Floats
+    partners: Integers
+    """For each pair, the place of its unit among the other side's."""
     inadequate: int
     other_output: int
 
@@ -116,24 +118,29 @@ class PairedSources:
         ]
         self._unlike = _with_other_outputs(match)
 
+    @property
+    def wholes(self) -> list[Component]:
+        """Each side before it is sliced or paired."""
+        return [side.whole.components[0] for side in self._sides]
+
     def slices(self, columns: Sequence[str]) -> Iterator[tuple[Slice, Pairs]]:
         """The pairs of each slice by these columns."""
-        at = self._holder(columns)
+        at = self.holder(columns)
         for values, evaluation in self._sides[at].whole.slices(columns):
             yield values, self._pairs(at, evaluation, sliced=bool(values))
 
     def slice(self, values: Slice) -> Pairs:
         """The pairs of one slice."""
-        at = self._holder(list(values))
+        at = self.holder(list(values))
         return self._pairs(at, self._sides[at].whole.slice(values), sliced=bool(values))
 
-    def _holder(self, columns: Sequence[str]) -> int:
+    def holder(self, columns: Sequence[str]) -> int:
         """The side to slice: the first, unless only the other has the columns."""
         has = [set(columns) <= side.whole.components[0].source.types.keys() for side in self._sides]
         return int(has[1] and not has[0])
 
     def _pairs(self, at: int, evaluation: Evaluation, *, sliced: bool) -> Pairs:
-        components = [side.whole.components[0] for side in self._sides]
+        components = self.wholes
         if sliced:
             components[at] = evaluation.components[0]
             components[1 - at] = self._sides[1 - at].over(self._sides[at].matches_of(components[at]))
@@ -144,8 +151,10 @@ class PairedSources:
         unlike = self._sides[0].items_in(components[0], self._unlike)
         components[0] = without(components[0], self._sides[0].rows(components[0], unlike), _OTHER_OUTPUT)
         one, other = (self._paired(components, side) for side in (0, 1))
-        x, y = self._values(one, other) if one.estimate.steps else (np.empty(0), np.empty(0))
-        return Pairs(one, other, x, y, inadequate, int(unlike.sum()))
+        x, y, partners = (
+            self._values(one, other) if one.estimate.steps else (np.empty(0), np.empty(0), NO_ROWS)
+        )
+        return Pairs(one, other, x, y, partners, inadequate, int(unlike.sum()))
 
     def _paired(self, components: list[Component], at: int) -> Component:
         """One side, less the items that have no value on the other. What is ineligible there is so here."""
@@ -172,7 +181,7 @@ class PairedSources:
         )
         return without(settled, unpaired, UNPAIRED)
 
-    def _values(self, one: Component, other: Component) -> tuple[Floats, Floats]:
+    def _values(self, one: Component, other: Component) -> tuple[Floats, Floats, Integers]:
         ours, theirs = (
             side.units(component) for side, component in zip(self._sides, (one, other), strict=True)
         )
@@ -188,7 +197,7 @@ class PairedSources:
             raise InputError(
                 f"--unit: the runs put their shared items in different {one.estimate.unit} units. Leave it out."
             )
-        return one.estimate.steps[-1].members[VALUE], other.estimate.steps[-1].members[VALUE][places]
+        return one.estimate.steps[-1].members[VALUE], other.estimate.steps[-1].members[VALUE][places], places
 
 
 def _less_inadequate(component: Component, book: Codebook) -> Component:
