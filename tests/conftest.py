@@ -23,6 +23,14 @@ def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def _snapshot_on_demand(request, monkeypatch):
+    """Building ledger.duckdb for each of thousands of ledgers would take minutes, so most get it only from `tidy`."""
+    if request.path.parent.name not in ("frozen", "querying", "store", "syncing", "verification"):
+        for step in ("follow_commits", "mend_snapshot"):
+            monkeypatch.setattr(f"evalledger.store.store.{step}", lambda *_, **__: None)
+
+
 @pytest.fixture
 def ledger(tmp_path):
     return Ledger.init(tmp_path / ".evl")

@@ -295,8 +295,16 @@ class Ledger:
     def sql(self, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None = None) -> Any:
         """Run a read-only query over the catalog and the evidence. Returns an Arrow table."""
         from evalledger.sql.ledger_tables import query_ledger
+        from evalledger.statistics.recomputation import reconstruct
 
-        return query_ledger(self._store, _text(query), parameters)
+        return query_ledger(self._store, _text(query), parameters, reconstruct)
+
+    def connect(self) -> Any:
+        """Open a DuckDB connection, in memory, with the tables of `sql`. They follow the ledger as it grows."""
+        from evalledger.sql.ledger_tables import connect
+        from evalledger.statistics.recomputation import reconstruct
+
+        return connect(self._store, reconstruct)
 
     def verify(self, **given: Any) -> Verdict:
         """Check the chain, every id, the evidence, the catalog, every number, and a seal if given one."""
@@ -348,7 +356,7 @@ class Ledger:
         return sync(self._store, _text(direction), remote, options)
 
     def tidy(self) -> Tidied:
-        """Refresh `ledger.duckdb`, remove old temporary files, and add the files that git needs."""
+        """Rebuild `ledger.duckdb`, remove old temporary files, and add the files that git needs."""
         from evalledger.store.tidy import tidy
 
         _refuse_bundles(self._location)

@@ -4,6 +4,7 @@ A derived file that is absent or behind is fine, and one that is wrong is a find
 are imported where they are used, since they are slow to load and `sync` needs only `check_events`.
 """
 
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +15,6 @@ import xxhash
 
 from evalledger.errors import LedgerError, listing, notices
 from evalledger.expressions.engine import cause
-from evalledger.expressions.quoting import literal
 from evalledger.store import Catalog, Store, Stored, files
 from evalledger.store.derived import LOST_COMMITS, is_of_another_checkout, require_tracked_entries, shows_loss
 from evalledger.store.files import claimed_hashes, intact_versions
@@ -29,9 +29,9 @@ from evalledger.store.journal import (
     CheckedEntry,
     Journal,
     read_format,
-    tool,
 )
-from evalledger.store.snapshot import LAYOUT, attach_to_read, fill_snapshot, run_views
+from evalledger.store.snapshot import attach_to_read, build, contents, stamp_in
+from evalledger.store.stamps import layout
 from evalledger.store.unmerged import (
     conflict_copies,
     content_of,
@@ -268,12 +268,15 @@ def _check_index(catalog: Catalog) -> Iterator[Finding]:
 
 
 def _check_snapshot(catalog: Catalog) -> Iterator[Finding]:
-    """Compare the DuckDB snapshot with what the journal gives."""
-    path = catalog.history.journal.root / SNAPSHOT_FILE
-    if not path.exists():
+    """Compare ledger.duckdb with what the journal gives."""
+    journal = catalog.history.journal
+    if not (journal.root / SNAPSHOT_FILE).exists():
+        return
+    if shows_loss(journal, SNAPSHOT_FILE):
+        yield from _unknown_commit(catalog, SNAPSHOT_FILE)
         return
     try:
-        with attach_to_read(path) as connection:
+        with attach_to_read(journal.root / SNAPSHOT_FILE) as connection:
             yield from _compare_snapshot(connection, catalog)
     except duckdb.Error as error:
         if "set lock" in str(error):
@@ -284,54 +287,27 @@ def _check_snapshot(catalog: Catalog) -> Iterator[Finding]:
             yield _rebuildable(SNAPSHOT_FILE, f"It cannot be read: {cause(error)}")
 
 
-def _tables(connection: duckdb.DuckDBPyConnection, database: str) -> dict[str, str]:
-    query = f"SELECT table_name, sql FROM duckdb_tables() WHERE database_name = '{database}'"
-    return dict(connection.execute(query).fetchall())
-
-
 def _compare_snapshot(connection: duckdb.DuckDBPyConnection, catalog: Catalog) -> Iterator[Finding]:
-    found = _tables(connection, "ledger")
-    query = "SELECT place::BIGINT, hash::TEXT, folder::TEXT, tool FROM ledger.snapshot"
-    stamp = next(iter(connection.execute(query).fetchall()), None) if "snapshot" in found else None
-    if not stamp or None in stamp:
+    root, found = catalog.history.journal.root, contents(connection)
+    if "table 'snapshot'" not in found or not (stamp := stamp_in(connection)):
         yield _rebuildable(SNAPSHOT_FILE, "It does not say which commit it was built from.")
-    elif not (then := _as_of(catalog, stamp[0], stamp[1])):
+    elif stamp.ledger != catalog.history.format.ledger:
+        yield _rebuildable(SNAPSHOT_FILE, "It was built from another ledger.")
+    elif not (then := _as_of(catalog, stamp.place, stamp.hash)):
         yield from _unknown_commit(catalog, SNAPSHOT_FILE)
-    elif stamp[3] != tool() or _layout(connection) != LAYOUT:
+    elif stamp.layout != layout():
         yield _rebuildable(
             SNAPSHOT_FILE, "It was built by another release, so it was not checked.", "warning"
         )
+    elif stamp.folder != str(root):
+        yield _rebuildable(SNAPSHOT_FILE, f"Its views read {stamp.folder}, and not this folder.", "warning")
     else:
-        fill_snapshot(connection, then, Path(stamp[2]))
-        expected = _tables(connection, "memory")
-        for name in sorted(expected.keys() | found.keys()):
-            if expected.get(name) != found.get(name) or _rows_differ(connection, name):
-                yield _rebuildable(SNAPSHOT_FILE, f"Its table {name!r} differs from the journal.")
-        for name in _wrong_views(connection, run_views(then, Path(stamp[2]))):
-            yield _rebuildable(SNAPSHOT_FILE, f"Its view {name!r} differs from the journal.")
-
-
-def _layout(connection: duckdb.DuckDBPyConnection) -> object:
-    """The snapshot's layout number, or None in the first layout, which has no such column."""
-    return connection.execute("SELECT to_json(s) ->> 'layout' FROM ledger.snapshot AS s").fetchall()[0][0]
-
-
-def _rows_differ(connection: duckdb.DuckDBPyConnection, table: str) -> bool:
-    rows = f"SELECT list_sort(list(to_json(t)::TEXT)) FROM {{}}.main.{table} AS t"
-    query = f"SELECT ({rows.format('memory')}) IS DISTINCT FROM ({rows.format('ledger')})"
-    return bool(connection.execute(query).fetchall()[0][0])
-
-
-def _wrong_views(connection: duckdb.DuckDBPyConnection, expected: dict[str, str]) -> Iterator[str]:
-    """The views that differ. They are compared by their text, as DuckDB spells it, so that none is run."""
-    listed = "SELECT view_name, sql FROM duckdb_views() WHERE database_name = 'ledger'"
-    found = dict(connection.execute(listed).fetchall())
-    for name in sorted(expected.keys() | found.keys()):
-        if name in expected and name in found:
-            respell = f"SELECT json_deserialize_sql(json_serialize_sql({literal(expected[name])}))"
-            if found[name].endswith(f" AS {connection.execute(respell).fetchall()[0][0]};"):
-                continue
-        yield name
+        with tempfile.TemporaryDirectory(prefix="evl-") as folder:
+            build(rebuilt := Path(folder, SNAPSHOT_FILE), then, root)
+            with attach_to_read(rebuilt) as fresh:
+                expected = contents(fresh)
+        if differing := sorted(name for name in expected | found if expected.get(name) != found.get(name)):
+            yield _rebuildable(SNAPSHOT_FILE, f"It differs from the journal in its {listing(differing)}.")
 
 
 def _check_table(store: Store, event: EvidenceStored) -> list[Finding]:
