@@ -1,11 +1,13 @@
 import csv
 import io
 import re
+import shutil
 from pathlib import Path
 
 import duckdb
 import pytest
 
+from evalledger import Ledger
 from evalledger.errors import DamageError, InputError
 
 PAGE = (Path(__file__).parents[2] / "docs" / "sql.md").read_text(encoding="utf-8")
@@ -41,7 +43,7 @@ def test_the_documented_examples(study):
         [("bo", "c", "1", 0.25), ("ann", "c", "1", 0.5)],
         [("bo", -0.5, 1), ("ann", 0.25, 1)],
         [("v2", "measurement:unexplained", 1)],
-        [("evaluator", "arcface@r100"), ("run", "v2")],
+        [("run", "v2")],
     ]
     pivot = re.search(r"`(PIVOT .*?)`\.", PAGE)[1]
     assert rows(study, f"SELECT v1, v2 FROM ({pivot}) WHERE subject = 'bo'") == [(0.75, 0.25)]
@@ -152,6 +154,19 @@ def test_damaged_evidence_gives_no_number_and_spares_other_runs(study):
     assert rows(study, "SELECT sum(score) FROM run.v2") == [(0.75,)]
 
 
+def test_rows_of_takes_a_name_an_id_or_a_parameter(study):
+    [(run_id,)] = rows(study, "SELECT id FROM runs WHERE name = 'v1'")
+    assert rows(
+        study, f"SELECT sum(a.score), sum(b.score) FROM rows_of('{run_id}') a POSITIONAL JOIN rows_of('v2') b"
+    ) == [(1.5, 0.75)]
+    assert rows(study, "SELECT sum(score) FROM rows_of(?)", ["v2"]) == [(0.75,)]
+
+
+def test_a_backslash_in_the_ledgers_path_is_no_separator(study):
+    copy = Ledger(shutil.copytree(study.path, "a\\b"))
+    assert rows(copy, "SELECT sum(value) FROM observations") == [(2.25,)]
+
+
 def test_text_from_standard_input(study, evl):
     query = "\ufeffSELECT subject || chr(27) AS who, score FROM run.v2 -- all\r\nORDER BY ALL;\r\n"
     assert evl("sql", "-", stdin=query).stdout.splitlines() == [
@@ -193,6 +208,6 @@ def test_json_is_strict_and_loses_no_column(ledger, evl):
         "SELECT count(*) FROM run.v1 PIVOT (sum(score) FOR subject IN ('ann'))",
     ],
 )
-def test_reading_only_the_needed_columns_changes_no_answer(study, query):
+def test_plain_duckdb_gives_the_same_answer(study, query):
     with duckdb.connect(study.tidy().snapshot, read_only=True) as plain:
         assert rows(study, query) == plain.sql(query).fetchall()

@@ -5,6 +5,7 @@ It holds positions, and never content.
 
 import json
 import struct
+from array import array
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -88,14 +89,17 @@ class Index:
 
     def extended(self, hashes: Sequence[str], positions: Mapping[str, Sequence[Position]]) -> "Index":
         """This index and the entries after it. The bytes do not depend on how it grew."""
-        import numpy as np
-
         rows = sorted((_code(key), *position) for key, found in positions.items() for position in found)
-        new = np.array(rows, np.uint32).reshape(-1, 3).T
-        old = [np.frombuffer(column, np.uint32) for column in self._columns]
-        at = np.searchsorted(old[0], new[0], side="right")
+        # No NumPy: loading it would take a third of a small command's time.
+        cuts = [0, *(bisect_right(self._columns[0], code) for code, _, _ in rows)]
+        columns = [array("I") for _ in self._columns]
+        for at, (column, old) in enumerate(zip(columns, self._columns, strict=True)):
+            for start, end, row in zip(cuts, cuts[1:], rows, strict=False):
+                if end > start:
+                    column.frombytes(old[start:end].cast("B"))
+                column.append(row[at])
+            column.frombytes(old[cuts[-1] :].tobytes())
         header = _HEADER.pack(_LAYOUT, self.head + len(hashes), self.rows + len(rows))
-        columns = [np.insert(before, at, added).tobytes() for before, added in zip(old, new, strict=True)]
         return Index(memoryview(b"".join([header, self._hashes, bytes.fromhex("".join(hashes)), *columns])))
 
 
