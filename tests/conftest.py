@@ -15,6 +15,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 PUBLISHED_DATA = Path(os.environ.get("EVL_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+_WITH_SNAPSHOT = (
+    "tests", "browser", "browsing", "bundles", "frozen", "mistakes", "querying", "reporting", "store", "syncing",
+    "verification",
+)  # fmt: skip
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +30,7 @@ def _own_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def _snapshot_on_demand(request, monkeypatch):
     """Building ledger.duckdb for each of thousands of ledgers would take minutes, so most get it only from `tidy`."""
-    if request.path.parent.name not in ("frozen", "querying", "store", "syncing", "verification"):
+    if request.path.parent.name not in _WITH_SNAPSHOT:
         for step in ("follow_commits", "mend_snapshot"):
             monkeypatch.setattr(f"evalledger.store.store.{step}", lambda *_, **__: None)
 
