@@ -256,9 +256,21 @@ def test_recorded_strengths_are_explained_ranked_and_compared(ledger, arena):
     assert (again.entries, again.pairs, again.preferences) == (arena.entries, arena.pairs, arena.preferences)
     comparison = ledger.compare("arena/elm", "arena/ash")
     assert comparison.outcome == "better" and list(comparison.parts) == ["entrant"]
+    assert "definitions" not in comparison.verdict
     assert comparison.paired.p == next(
         pair.p for pair in arena.pairs if (pair.better, pair.worse) == ("ash", "elm")
     )
+
+
+def test_the_leading_strength_allows_for_the_choice(ledger, arena):
+    leader = ledger.rank("arena/*", baseline="elm", name="best").boards[0].leader
+    plain = arena.entries[0].number
+    widening = (leader.number.interval[1] - plain.value) / plain.se
+    low, high = stats.t.ppf([0.975, (1 + 0.95 ** (1 / 3)) / 2], plain.uncertainty.degrees_of_freedom)
+    assert (leader.entrant, leader.outcome) == ("ash", "better") and low < widening <= high + 1e-9
+    assert ledger.verify().ok
+    with pytest.raises(InputError, match="--pairwise LEFT,RIGHT,winner"):
+        ledger.rank("votes")
 
 
 def test_strengths_of_two_fits_are_not_tested(ledger, arena):

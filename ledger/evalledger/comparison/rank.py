@@ -280,6 +280,8 @@ def _entries(
         for number in unretracted(runs.catalog, group)
     }
     run_ids = select_runs(runs, [run_texts] if patterns else []) if run_texts or not numbers else []
+    if not (options.rule or options.value):
+        _require_scores(map(runs.run, run_ids))
     if not options.rule:  # a composite may make one entry of many runs
         _require_few_enough(len(run_ids))
     reporting = options_for_runs(runs.catalog, groups, options)
@@ -307,6 +309,14 @@ def _is_among(name: str, groups: Sequence[list[Stored[Any]]], catalog: Catalog) 
         for group in groups
         for stored in group
     )
+
+
+def _require_scores(runs: Iterable[Run]) -> None:
+    if run := next((run for run in runs if run.labels and not run.metrics), None):
+        raise InputError(
+            f"run {run.name!r} has no metric to average. Use --value \"{run.labels[0]} = 'ANSWER'\" or, if its rows "
+            f"are votes between two entrants, --pairwise LEFT,RIGHT,{run.labels[0]}."
+        )
 
 
 def _require_few_enough(count: int) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from evalledger.errors import listing
 from evalledger.views.blocks import Block, Card, Facts, Table, Text
 from evalledger.views.wording import (
     confidence,
@@ -40,8 +41,9 @@ def vote_facts(board: Board, preferences: Preferences) -> Facts:
         )
     facts.append(("position", _bias(preferences.position_bias, confidence(number))))
     for group in preferences.unplaced:
-        more = f" and {rest:,} more" if (rest := len(group.entrants) - _MOST_NAMED) > 0 else ""
-        facts.append(("no strength", f"{', '.join(group.entrants[:_MOST_NAMED])}{more}: {group.reason}"))
+        facts.append(("no strength", f"{listing(group.entrants, _MOST_NAMED)}: {group.reason}"))
+    if names := [entry.number.name for entry in board.entries if entry.number.name]:
+        facts.append(("numbers", listing(names, 3)))
     return Facts(facts)
 
 

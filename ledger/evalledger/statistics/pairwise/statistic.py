@@ -16,7 +16,7 @@ from evalledger.statistics.protocol import Inputs, Recomputed, Statistic
 from evalledger.statistics.report import ComputedNumber, filled_name
 from evalledger.views.charts import Chart, PlottedValue, forest
 from evalledger.views.wording import counted
-from evalledger_schemas.comparisons import Board, Change, Paired
+from evalledger_schemas.comparisons import Board, Change, Comparison, Paired
 from evalledger_schemas.options import Adjustment, RankOptions
 from evalledger_schemas.preferences import elo
 from evalledger_schemas.records import NumberRecord
@@ -97,6 +97,12 @@ class _StrengthContrast(Contrast):
 
     def value_at(self, state: State) -> float | None:
         return {0: self.a.value, len(self.factors): self.b.value}.get(len(state))
+
+    def detailed(self, comparison: Comparison) -> Comparison:
+        """Two entrants share a run, and are no two definitions of one number."""
+        return comparison.model_copy(
+            update={"same_runs": comparison.same_runs and "entrant" not in self.factors}
+        )
 
     def test(self) -> Paired:
         tournament: Tournament = self.b.workings
