@@ -121,7 +121,7 @@ def test_the_leader_is_recorded_with_every_candidate(ledger, sweep, tmp_path):
     ledger.release("paper", "best", "best/difference")
     for form, file in (("tex", "numbers.tex"), ("methods", "methods.txt"), ("html", "report.html")):
         ledger.export(form, "paper", output=tmp_path / file)
-    assert "highest of 6 candidates" in (tmp_path / "methods.txt").read_text()
+    assert "highest value of 6 candidates" in (tmp_path / "methods.txt").read_text()
     ledger.export("plot", "number:best", output=tmp_path / "best.svg", figure="candidates")
     ledger.export("crate", "paper", output=tmp_path / "crate")
     assert Ledger(tmp_path / "crate").verify().ok

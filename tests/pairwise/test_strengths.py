@@ -55,7 +55,7 @@ def by_optimiser(frame, *, with_bias=False):
     return found[-1] if with_bias else dict(zip(names, strengths - strengths.mean(), strict=True))
 
 
-def test_the_published_votes_are_ranked_as_they_are(ledger, published, evl):
+def test_the_published_votes_are_ranked_as_they_are(ledger, published):
     folder = published / "llmfao_pairwise"
     expected = json.loads((folder / "expected.json").read_text())["models"]
     # The prompt is an attribute here, and is respected all the same.

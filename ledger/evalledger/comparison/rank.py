@@ -23,7 +23,7 @@ from evalledger.engine.direction import ADVICE, GivenDirections
 from evalledger.engine.runs import Runs
 from evalledger.errors import InputError, NotFoundError, listing, notices, suggestion
 from evalledger.pairing.bridges import AggregateSide, differing_factors
-from evalledger.pairing.content import combination, filter_content, name_of, record_content
+from evalledger.pairing.content import combination, filter_content, lineage_of, name_of, record_content
 from evalledger.pairing.contrast import Side
 from evalledger.pairing.matching import Matcher
 from evalledger.pairing.power import adjusted_together
@@ -34,6 +34,7 @@ from evalledger.statistics.report import (
     ComputedNumber,
     filled_name,
     flattened,
+    lineage_fields,
     record_numbers,
     select_runs,
     slice_fields,
@@ -153,7 +154,8 @@ def _leader(
         return None, []
     first, names = selection.leader.number, dict(zip(map(id, rivals.sides), board.entries, strict=True))
     fields = slice_fields(first.slice) | {"metric": first.metric, "evaluator": board.evaluator or "unknown"}
-    name = None if template is None else filled_name(template, fields | {"run": first.run})
+    cited = lineage_fields(lineage_of(rivals.runs.catalog, selection.leader.record.runs))
+    name = None if template is None else filled_name(template, cited | fields | {"run": first.run})
     records = [selection.record(name)]
     if baseline:
         records.append(selection.record(name and f"{name}/difference", against_baseline=True))

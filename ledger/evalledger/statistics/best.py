@@ -329,15 +329,12 @@ class Best(Statistic[Selection]):
         leader, baseline = selection.leader, selection.baseline
         method = statistic_of(leader.record).describe(inputs, _recomputed(leader))
         end = "highest" if selection.rivals.sign > 0 else "lowest"
-        chosen = f"{leader.label}, the {end} of {counted(len(selection.candidates), 'candidate')} on this set"
-        what = (
-            f"The difference of {chosen}, from {baseline.label}. Its interval and p hold"
-            if baseline
-            else f"The value of {chosen}. Its interval holds"
-        )
+        less = f", less that of {baseline.label}" if baseline else ""
         return (
-            f"{what} for all the candidates at once, which count as {details['independent']:g} independent ones. "
-            f"The value itself is not corrected for the choice. For each candidate: {method[0].lower()}{method[1:]}"
+            f"The {end} value of {counted(len(selection.candidates), 'candidate')} on this set, that of "
+            f"{leader.label}{less}. Its {'interval and p hold' if baseline else 'interval holds'} for all the "
+            f"candidates at once, which count as {details['independent']:g} independent ones. The value itself is "
+            f"not corrected for the choice. The leader's own is {method[0].lower()}{method[1:]}"
         )
 
     def interval(self, fresh: Recomputed[Selection], confidence: float) -> Ends | None:

@@ -8,12 +8,12 @@ from evalledger.documents import validated
 from evalledger.engine.definition import define
 from evalledger.engine.runs import ACCOUNTING, Runs
 from evalledger.errors import InputError, notices
-from evalledger.pairing.content import filter_content, name_of, policy_content, policy_text
+from evalledger.pairing.content import filter_content, lineage_of, name_of, policy_content, policy_text
 from evalledger.pairing.contrast import Context, Contrast, Side, State, UnpairedError
 from evalledger.statistics.pairwise.tournament import Tournament
 from evalledger.statistics.pairwise.votes import VoteColumns
 from evalledger.statistics.protocol import Inputs, Recomputed, Statistic
-from evalledger.statistics.report import ComputedNumber, filled_name
+from evalledger.statistics.report import ComputedNumber, filled_name, lineage_fields
 from evalledger.views.charts import Chart, PlottedValue, forest
 from evalledger.views.wording import counted
 from evalledger_schemas.comparisons import Board, Change, Comparison, Paired
@@ -52,8 +52,11 @@ class Strength(Statistic[Tournament]):
         return _StrengthContrast(a, b, context)
 
     def definition(self, runs: Runs, record: NumberRecord) -> dict[str, Hashable]:
-        columns = record.parameters["left"], record.parameters["right"], record.metric
-        return super().definition(runs, record) | {"parameters": str(columns), "votes": record.runs}
+        columns = *self.columns(record), record.metric
+        return super().definition(runs, record) | {"parameters": columns, "votes": record.runs}
+
+    def columns(self, record: NumberRecord) -> tuple[str, ...]:
+        return str(record.parameters["left"]), str(record.parameters["right"])
 
     def covariance(self, sides: Sequence[Side]) -> Floats:
         tournament: Tournament = sides[0].workings
@@ -140,16 +143,15 @@ def strengths(inputs: Inputs, run_id: str, options: RankOptions) -> list[tuple[S
             f"run {run.name!r}: {counted(tournament.rows.self_matches, 'row')} with one entrant on both sides "
             "counted as ineligible."
         )
-    template = options.name
+    lineage, template = lineage_of(inputs.catalog, [run_id]), options.name
+    offered = lineage_fields(lineage) | {"run": run.name or ""}
     if template is not None and "{entrant}" not in template.casefold():
         template += "/{entrant}"
     unplaced, found = {entrant for group in tournament.unplaced for entrant in group.entrants}, []
     for entrant in tournament.entrants:
         named = template is not None and entrant not in unplaced
         fields = {
-            "name": filled_name(template or "", {"run": run.name or "", "entrant": entrant})
-            if named
-            else None,
+            "name": filled_name(template or "", offered | {"entrant": entrant}) if named else None,
             "statistic": Strength.name,
             "runs": [run_id],
             "metric": columns.winner,
@@ -159,6 +161,6 @@ def strengths(inputs: Inputs, run_id: str, options: RankOptions) -> list[tuple[S
             "accounting": ACCOUNTING,
         }
         record = validated(NumberRecord, fields, "--name")
-        number = tournament.number(record, entrant)
+        number = tournament.number(record, entrant).model_copy(update={"lineage": lineage})
         found.append((Side(record, number, workings=tournament), ComputedNumber(definition, record, number)))
     return found
