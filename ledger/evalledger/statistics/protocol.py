@@ -188,6 +188,10 @@ class Statistic(ABC, Generic[W]):
             "reference": record.against,
         }
 
+    def columns(self, record: NumberRecord) -> tuple[str, ...]:
+        """The columns that it reads besides those of its metric, rule, filter and slice. A bundle publishes them."""
+        return ()
+
     def covariance(self, sides: Sequence["Side"]) -> "Floats | None":
         """That of the errors of one board's numbers. With None, `sampled` gives it, or they count as independent."""
         return None

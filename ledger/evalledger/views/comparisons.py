@@ -423,7 +423,7 @@ def _board_table(board: Board) -> Table:
     levels = dict.fromkeys(level for number in numbers for level in number.counts if not voted)
     cells = {
         "rank": [str(entry.rank or "-") for entry in entries],
-        "number": [number.name or "" for number in numbers],
+        "number": [number.name or "" for number in numbers if not voted],
         "entrant" if voted else "run": [number.run for number in numbers],
         "value": [figure(number.value) for number in numbers],
         confidence(numbers[0]): [span(number.interval) for number in numbers],
