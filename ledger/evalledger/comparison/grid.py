@@ -8,7 +8,8 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
 
 from evalledger.comparison.subjects import defines_numbers, find, given_directions, options_for_runs
 from evalledger.engine.definition import Definition, NumberPlan, stored_definition
@@ -34,7 +35,7 @@ from evalledger.statistics.report import (
 from evalledger.store import Catalog, Stored
 from evalledger.store.catalog import natural_order
 from evalledger_schemas.base import Record, fold_header, short_id, split_version
-from evalledger_schemas.numbers import Number
+from evalledger_schemas.numbers import REVISION, Number
 from evalledger_schemas.options import DefinitionOptions, ReportOptions, TableOptions
 from evalledger_schemas.records import DISPLAY, Claim, NumberRecord, Release, Run
 from evalledger_schemas.tables import Heading
@@ -76,7 +77,15 @@ class Entry:
         fresh = self.fresh
         if fresh.evaluation and self.definition:
             return AggregateSide.of(fresh.record, fresh.number, self.definition, fresh.evaluation)
-        return Side(fresh.record, fresh.number)
+        return Side(fresh.record, fresh.number, workings=fresh.workings)
+
+
+class Named(NamedTuple):
+    """A run or a number that a subject names, under its name or its label in a release."""
+
+    label: str
+    stored: Stored[Any]
+    release: Stored[Release] | None = None
 
 
 def grouped(members: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -103,10 +112,13 @@ class Subjects:
         self.fields = Fields(self._catalog)
         self.left_out: list[str] = []
         """Why each run that gives no cell gives none."""
+        self.named: list[Named] = []
+        """What the subjects name. It is empty where there are none."""
         self._groups = self._found(texts)
         self._run_ids = list(dict.fromkeys(run.id for run in self._of_kind("run")))
         self.slicing = self._slicing()
         self.given = NOT_GIVEN
+        self._twins: dict[str, dict[str, Stored[NumberRecord]]] = {}
 
     def _found(self, texts: Sequence[str]) -> list[list[Stored[Any]]]:
         catalog = self._catalog
@@ -115,27 +127,26 @@ class Subjects:
             if claims:
                 return [[catalog.get(claim.id, NumberRecord) for claim in unretracted(catalog, claims)]]
             return [[catalog.get(run_id, Run) for run_id in select_runs(self._runs, [])]]
-        # A glob that matches both means the runs, unless it is the runs that a name gives.
-        prefer_runs = defines_numbers(self._options) or bool(self._options.by)
-        groups = []
+        prefer_runs, groups = defines_numbers(self._options) or bool(self._options.by), []
         for text in texts:
             found = find(catalog, text, (NumberRecord, Release, Run, Claim), prefer_runs=prefer_runs)
-            ids = [stored.id for stored in unretracted(catalog, found)]
-            if found[0].record.kind == "release":
-                labelled = (catalog.get(release, Release).record.numbers for release in ids)
-                ids = [numbers[label] for numbers in labelled for label in sorted(numbers, key=natural_order)]
-            groups.append(
-                [catalog.get(cited, Run if found[0].record.kind == "run" else NumberRecord) for cited in ids]
-            )
+            kind = found[0].record.kind
+            for release in found if kind == "release" else ():
+                labels = sorted(release.record.numbers, key=natural_order)
+                groups.append([catalog.get(release.record.numbers[label], NumberRecord) for label in labels])
+                self.named += (
+                    Named(label, number, release) for label, number in zip(labels, groups[-1], strict=True)
+                )
+            if kind != "release":
+                standing = unretracted(catalog, found)
+                groups.append(
+                    [catalog.get(stored.id, Run if kind == "run" else NumberRecord) for stored in standing]
+                )
+                self.named += (Named(s.label if catalog.is_current(s.id) else s.id, s) for s in groups[-1])
         return groups
 
     def _of_kind(self, kind: str) -> list[Stored[Any]]:
         return [stored for group in self._groups for stored in group if stored.record.kind == kind]
-
-    @property
-    def records(self) -> list[Stored[Any]]:
-        """The runs and numbers that were named."""
-        return [stored for group in self._groups for stored in group]
 
     def _slicing(self) -> tuple[str, ...]:
         """The columns of the evidence that the options name, beside lineage and settings."""
@@ -155,8 +166,10 @@ class Subjects:
         for run_ids, options in batches:
             options = options.model_copy(update={"name": "table"} if recording else {})
             entries += self._with_sds(list(self._computed(run_ids, options)), run_ids, options)
-        places = {stored.id: place for place, stored in reversed(list(enumerate(self.records)))}
-        entries.sort(key=lambda entry: places[entry.number.id if entry.held else entry.fresh.record.runs[0]])
+        named = dict.fromkeys(stored.id for group in self._groups for stored in group)
+        places = {cited: place for place, cited in enumerate(named)}
+        entries = list({entry.number.id: entry for entry in entries}.values())
+        entries.sort(key=lambda e: places[e.number.id if e.number.id in places else e.fresh.record.runs[0]])
         if not any(entry.number.value is not None for entry in entries):
             causes = [*self.left_out, *(f"{e.number.run!r}: {e.number.uncertainty.note}." for e in entries)]
             raise InputError("The table would have no cell.", *causes[:3])
@@ -271,9 +284,32 @@ class Subjects:
             for values, evaluation in whole.slices(options.by):
                 note_unplaced(evaluation, values)
                 record = number_record(definition, evaluation, values, None)
-                number = summarise(evaluation, record, record_id(record), brief=True)
+                twin = self._named_twin(record)
+                record, number_id = (twin.record, twin.id) if twin else (record, record_id(record))
+                number = summarise(evaluation, record, number_id, brief=True)
                 fresh = Recomputed(record, number, evaluation, evaluation=evaluation)
-                yield Entry(fresh, self.fields.of(record, number), higher, definition)
+                yield Entry(
+                    fresh, self.fields.of(record, number) | {"name": ""}, higher, definition, bool(twin)
+                )
+
+    @cached_property
+    def _has_named_numbers(self) -> bool:
+        return bool(self._catalog.names(NumberRecord))
+
+    def _named_twin(self, record: NumberRecord) -> Stored[NumberRecord] | None:
+        """The number that is this one but for its name, which a paper should cite in its place."""
+        catalog, run_id = self._catalog, record.runs[0]
+        if self._has_named_numbers and run_id not in self._twins:
+            self._twins[run_id] = {
+                record_id(stored.record.model_copy(update={"name": None})): catalog.get(
+                    stored.id, NumberRecord
+                )
+                for stored in catalog.dependents(run_id)
+                if stored.record.kind == "number" and stored.record.name and catalog.is_current(stored.id)
+                if not catalog.retraction(stored.id)
+                and catalog.result(stored.id).uncertainty.revision == REVISION
+            }
+        return twins.get(record_id(record)) if (twins := self._twins.get(run_id)) else None
 
     def _has_columns(self, run_id: str, columns: set[str]) -> bool:
         """A run that lacks what an expression reads has no cell. If all lack it, the engine says so."""
@@ -333,6 +369,8 @@ class Fields:
             fields["rule"] += record.filter
         if statistic.is_difference:
             fields |= {"checkpoint": number.run, "metric": f"{number.metric} difference"}
+        if record.inputs and " + " in fields["checkpoint"]:
+            fields["checkpoint"] = fields["name"]
         fields["checkpoint"] = fields["checkpoint"] or _without(number.run or fields["name"], fields)
         for key in sources[0].settings if runs else ():
             if len(texts := {_setting_text(source.settings.get(key)) for source in sources}) == 1:
@@ -353,26 +391,23 @@ class Fields:
             elif self._contents.setdefault((name, value), content) != content:
                 value = f"{value} ({stored.short_id})"
             self._cited[name, cited] = value
-            if display := self._about(cited).get(DISPLAY):
+            if display := self._catalog.about(cited).get(DISPLAY):
                 self.display.setdefault((name, value), str(display))
         return self._cited.get((name, cited), "")
-
-    def _about(self, cited: str) -> dict[str, Any]:
-        return self._catalog.about(cited)
 
     def _note_displays(
         self, record: NumberRecord, number: Number, runs: Sequence[Stored[Run]], fields: dict[str, str]
     ) -> None:
         holders = [run.id for run in runs]
-        if len(runs) == 1 and (display := self._about(holders[0]).get(DISPLAY)):
+        if len(runs) == 1 and (display := self._catalog.about(holders[0]).get(DISPLAY)):
             self.display["run", number.run] = str(display)
             if not runs[0].record.checkpoint:
                 self.display["checkpoint", fields["checkpoint"]] = str(display)
-        if number.name and (display := self._about(number.id).get(DISPLAY)):
+        if number.name and (display := self._catalog.about(number.id).get(DISPLAY)):
             self.display["name", number.name] = str(display)
         if ("metric", number.metric) not in self.display:
             for holder in (*holders, *filter(None, (run.record.evaluator for run in runs))):
-                if display := self._about(holder).get(f"{DISPLAY}.{number.metric}"):
+                if display := self._catalog.about(holder).get(f"{DISPLAY}.{number.metric}"):
                     self.display["metric", number.metric] = str(display)
 
 
@@ -407,6 +442,11 @@ class Grid:
     def __init__(self, entries: Sequence[Entry], fields: Fields, options: TableOptions) -> None:
         self._entries, self._fields, self._labels = entries, fields, options.label
         self._names = list(dict.fromkeys(name for entry in entries for name in entry.fields))
+        values = {value for entry in entries for value in entry.fields.values()} if options.label else set()
+        if unknown := sorted(options.label.keys() - values):
+            raise InputError(
+                f"--label: nothing here is named {unknown[0]!r}. {suggestion(unknown[0], sorted(values))}"
+            )
         rows, columns = self._axes(options)
         self.by_row = "checkpoint" in columns.fields and all(map(self.is_of_measure, rows.fields))
         """Whether the rivals lie along the rows. `rivals` and `measures` are then the columns and the rows."""

@@ -22,7 +22,9 @@ from evalledger.statistics.registry import statistic_of
 from evalledger.statistics.report import flattened
 from evalledger.statistics.rivals import Rivals
 from evalledger.store import Catalog, Draft, Store, Stored
+from evalledger.store.catalog import natural_order
 from evalledger.views.wording import counted, percent, plural, unit_noun
+from evalledger_schemas.comparisons import Ranking
 from evalledger_schemas.options import Adjustment, TableOptions
 from evalledger_schemas.records import KeptTable, NumberRecord
 from evalledger_schemas.tables import Gain, Heading, Mark, ResultsTable, TableCell, TableRow
@@ -116,13 +118,15 @@ class Tabulation:
         recording: bool = False,
         lenient: bool = False,
     ) -> None:
+        if options.relative and not options.baseline:
+            raise InputError("--relative is for differences from a row. Give --baseline ROW too.")
         reconstructor = Reconstructor(store)
-        self._runs, self._catalog = reconstructor.runs, reconstructor.catalog
+        self._runs = reconstructor.runs
         self._texts, self._options = texts, options
         self.subjects = Subjects(reconstructor, texts, options, lenient=lenient)
-        entries = [
-            entry for entry in self.subjects.entries(recording=recording) if entry.number.value is not None
-        ]
+        self.entries = self.subjects.entries(recording=recording)
+        """Every number that was asked for, those with no value too."""
+        entries = [entry for entry in self.entries if entry.number.value is not None]
         self._notes: list[str] = list(self.subjects.left_out)
         self._traits = _Traits(self._runs, same_items=options.same_items)
         self._grid = grid = Grid(self._across(entries), self.subjects.fields, options)
@@ -137,6 +141,8 @@ class Tabulation:
         self._rivals, self._corner = grid.headings(grid.rivals, of_rivals=True)
         self._baseline = self._add_gains() if options.baseline else None
         self.result = self._result(entries)
+        self.recorded = 0
+        """How many numbers the last draft lacked."""
 
     def _across(self, entries: list[Entry]) -> list[Entry]:
         """The mean of each group of entries that differ only in the field of `--across`."""
@@ -151,17 +157,18 @@ class Tabulation:
             raise InputError(
                 f"--across averages over {across!r}, so it cannot also be in --rows or --columns."
             )
-        ignored = {across, "run", "name", "id"}
-        if not all(
-            self._runs.run(run_id).checkpoint for entry in entries for run_id in entry.fresh.record.runs
-        ):
-            ignored.add("checkpoint" if across not in self.subjects.slicing else across)
 
         def shared(entry: Entry) -> Hashable:
+            # A run's own name stands in for an unknown checkpoint.
+            unknown = across not in self.subjects.slicing and not self._has_checkpoint(entry)
+            ignored = {across, "run", "name", "id", *["checkpoint"] * unknown}
             others = frozenset(pair for pair in entry.fields.items() if pair[0] not in ignored)
             return others if across in entry.fields else entry
 
         return [self._mean_across(repeats, across) for repeats in grouped(entries, shared)]
+
+    def _has_checkpoint(self, entry: Entry) -> bool:
+        return all(self._runs.run(run_id).checkpoint for run_id in entry.fresh.record.runs)
 
     def _mean_across(self, repeats: list[Entry], across: str) -> Entry:
         first = repeats[0]
@@ -175,8 +182,21 @@ class Tabulation:
         if len(repeats) == 1:
             return replace(first, fields=fields)
         higher = common_direction((entry.higher_is_better for entry in repeats), first.number.metric)
+        repeats = sorted(repeats, key=lambda entry: natural_order(entry.fields[across]))
         mean = _derived("mean", repeats, first.number.metric, higher, across=across, ddof=self._options.ddof)
+        for name in ("run", "checkpoint"):
+            fields[name] = "+".join(dict.fromkeys(entry.fields[name] for entry in repeats))
         return replace(mean, fields=fields)
+
+    def _average(self, entries: Sequence[Entry], higher: bool | None) -> Entry:
+        """The mean of a row. Where its cells have the same seeds, that is the mean of each seed's average."""
+        across = self._options.across or ""
+        repeats = {tuple(source.fields[across] for source in entry.inputs) for entry in entries}
+        if len(repeats) > 1 or not repeats.pop():
+            return _derived("mean", entries, "average", higher)
+        of_repeats = zip(*(entry.inputs for entry in entries), strict=True)
+        averages = [_derived("mean", sources, "average", higher) for sources in of_repeats]
+        return _derived("mean", averages, "average", higher, across=across, ddof=self._options.ddof)
 
     def _contests(self, measure: Key) -> Iterator[list[_Cell]]:
         for block in self._blocks:
@@ -207,7 +227,7 @@ class Tabulation:
         for rival in self._grid.rivals:
             cells = [self._cells[rival, m] for m in self._grid.measures if (rival, m) in self._cells]
             if len(cells) == len(self._grid.measures):
-                average = _derived("mean", [cell.entry for cell in cells], "average", higher)
+                average = self._average([cell.entry for cell in cells], higher)
                 marks = {mark: text for cell in reversed(cells) for mark, text in cell.marks.items()}
                 self._cells[rival, _AVERAGE_KEY] = _Cell(average, marks, all(cell.contends for cell in cells))
         self._measures.append(_AVERAGE_KEY)
@@ -363,15 +383,22 @@ class Tabulation:
     def add_to(self, draft: Draft) -> str | None:
         """Draft every number of the table that the ledger lacks. With a name, draft the table too, and give its id."""
         shown = [e for cell in self._cells.values() for e in (cell.entry, cell.entry.sd, cell.gain) if e]
-        for entry in shown:
-            if entry.number.value is not None:
-                _record(draft, entry)
+        new = [entry for entry in shown if entry.number.value is not None]
+        self.recorded = sum(_record(draft, entry) for entry in new)
         if not (name := self._options.name):
             return None
         given = self._options.model_dump(mode="json", include=set(self._options.given()) - _NOT_KEPT)
-        numbers = dict.fromkeys(entry.number.id for entry in shown if entry.number.value is not None)
+        numbers = {entry.number.id for entry in new}
         fields = {"name": name, "subjects": self._texts, "options": given, "numbers": sorted(numbers)}
         return draft.add(validated(KeptTable, fields, "--name"), self._options.supersede)
+
+    def ranking(self) -> Ranking:
+        """The entries as `rank` gives them, with every pair tested."""
+        from evalledger.comparison.rank import rank_sides
+
+        return rank_sides(
+            self._runs, [entry.side for entry in self.entries], self._options, self.subjects.given
+        )
 
     def note_changes(self, kept: Stored[KeptTable]) -> None:
         """Say so if the table no longer has the numbers that were kept."""
@@ -384,16 +411,17 @@ class Tabulation:
             )
 
 
-def _record(draft: Draft, entry: Entry) -> None:
+def _record(draft: Draft, entry: Entry) -> int:
+    """Draft a number after those that it is derived from, and say how many were new."""
     if entry.held or draft.holds(entry.number.id):
-        return
-    for source in entry.inputs:
-        _record(draft, source)
+        return 0
+    inputs = sum(_record(draft, source) for source in entry.inputs)
     record = entry.fresh.record
     for cited in entry.definition.new_records if entry.definition else ():
         if not draft.holds(record_id(cited)):
             draft.add(cited)
     draft.set_result(draft.add(record), statistic_of(record).sensitivity(entry.fresh))
+    return inputs + 1
 
 
 def _derived(kind: str, inputs: Sequence[Entry], label: str, higher: bool | None, **across: Any) -> Entry:
@@ -424,7 +452,7 @@ def _finished(cell: _Cell, across: str | None) -> TableCell:
         contends=cell.contends,
         difference=Gain(value=gain.value or 0.0, interval=gain.interval, number=gain.id) if gain else None,
         coverage=number.covered if number.coverage.expected else None,
-        repeats=len(entry.inputs) or 1 if across and entry.fields else None,
+        repeats=len(entry.inputs) or 1 if across and (entry.fields or number.sd is not None) else None,
         marks=cell.marks,
         metric=number.metric,
         runs=entry.fresh.record.runs,

@@ -1,28 +1,25 @@
-"""`export table`: a release, a ranking or some numbers, with counts and coverage.
+"""A table as a document in which every figure is bound: the grid of `table`, and the list of `export table`.
 
-A binding needs a record, so each entry's number is found or else recorded.
+A binding needs a record, so each number that the ledger lacks is recorded without a name.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import TypeVar, cast
 
-from evalledger.comparison.rank import rank_for_print
+from evalledger.comparison.subjects import defines_numbers
 from evalledger.comparison.table import Tabulation, definition_of
-from evalledger.engine.runs import Runs
 from evalledger.errors import InputError, notices
 from evalledger.exchange.delivery import chosen_format, deliver, heading, require_replaceable
 from evalledger.exchange.screening import Screen, public
 from evalledger.exchange.selection import (
     cited_by_runs,
     matching,
-    published_numbers,
     release_among,
     require_standing,
 )
-from evalledger.identity import record_id
-from evalledger.statistics.report import ComputedNumber, flattened, select_runs
-from evalledger.store import Catalog, Draft, Store
+from evalledger.statistics.report import flattened
+from evalledger.store import Catalog, Store
 from evalledger.store import catalog as lookup
 from evalledger.trust.manuscripts.macros import EVLIS_DEFINITION, QUANTITIES, bound, shown
 from evalledger.views.blocks import Cell, Code, Markup, Table
@@ -31,14 +28,15 @@ from evalledger.views.latex import latex_table, latex_text
 from evalledger.views.markdown import markdown_table, markdown_text
 from evalledger.views.tables import results_html, results_latex, results_markdown, results_rows
 from evalledger.views.wording import confidence, counted, plural, unit_noun
-from evalledger_schemas.comparisons import Board
-from evalledger_schemas.numbers import Number
-from evalledger_schemas.options import PairedOptions, TableOptions
+from evalledger_schemas.numbers import NO_EVIDENCE, Number
+from evalledger_schemas.options import DefinitionOptions, TableOptions
 from evalledger_schemas.records import NumberRecord, Run
 from evalledger_schemas.results import Exported
 from evalledger_schemas.tables import ResultsTable
 
 _ID_DIGITS = 16
+_GRID_OPTIONS = {"rows", "columns", "by", "across", "average", "baseline", "spread", "sort", "label"}
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -46,8 +44,6 @@ class _Row:
     """A number, with what its row says beside it."""
 
     label: str
-    number_id: str
-    """Figures are bound by id, since a name can move on to another number."""
     number: Number
     evaluator: str
     rank: int | None = None
@@ -56,32 +52,60 @@ class _Row:
 
 def table(store: Store, subjects: Sequence[str | Sequence[str]], options: TableOptions) -> ResultsTable:
     """Make a table. To keep it or to write it as a document, record its numbers, which bindings cite."""
-    catalog, named = store.catalog(), flattened(subjects)
-    texts, options, kept = definition_of(catalog, named, options)
-    language = None
-    if options.format or options.output or options.layout == "list":
+    catalog = store.catalog()
+    texts, options, kept = definition_of(catalog, flattened(subjects), options)
+    listed, language = options.layout == "list", None
+    if options.format or options.output or listed:
         store.require_complete()
-        language = chosen_format(options.format, options.output, ("latex", "markdown", "html", "csv"))
+        language = chosen_format(
+            options.format, options.output, ("latex", "markdown", "csv", *["html"] * (not listed))
+        )
         require_replaceable("table", options.output)
-    made = Tabulation(store, texts, options, recording=bool(language or options.name))
+    ranked = listed and _is_ranking(catalog, texts, options)
+    with lookup.writing(ranked):
+        made = Tabulation(store, texts, options, recording=bool(language or options.name))
     result, text = made.result, None
     if language:
-        for stored in made.subjects.records:
-            require_standing(catalog, stored)
-        text = _document(result, language)
-        if text != _document(public(result), language):
-            text = _document(Screen(catalog, "table", allow_paths=options.allow_paths).cut(result), language)
+        for named in made.subjects.named:
+            require_standing(catalog, named.stored, named.release)
+        screen = Screen(catalog, "table", allow_paths=options.allow_paths)
+        if listed:
+            layout = _Layout(language, options.digits, 100 if options.percent else 1, ranked)
+            text = _screened(
+                layout.text, _ranked_rows(made) if ranked else [_named_rows(catalog, made)], screen
+            )
+        else:
+            text = _screened(lambda shown: _document(shown, language), result, screen)
     if language or options.name:
         result = result.model_copy(update={"id": store.commit("table", made.add_to), "name": options.name})
+        if made.recorded:
+            notices.info(
+                "Recorded %s without a name, for the table to cite.", counted(made.recorded, "number")
+            )
+        elif ranked:
+            notices.info("The ledger holds every number of this ranking, so nothing was recorded.")
     if kept and not options.name:
         made.note_changes(kept)
     if text is None:
         return result
-    if not options.output:
-        for note in result.notes:
-            notices.info("%s", note)
+    for note in () if options.output or listed else result.notes:
+        notices.info("%s", note)
     written = deliver("table", text, options.output)
     return result.model_copy(update={"files": written.files, "text": written.text})
+
+
+def export(store: Store, subjects: Sequence[str], options: TableOptions) -> Exported:
+    """Write a table as a document. It is in LaTeX and has a row for each number, unless the options say otherwise."""
+    is_grid = definition_of(store.catalog(), subjects, options)[2] or _GRID_OPTIONS & options.given().keys()
+    defaults = ({} if is_grid else {"layout": "list"}) | ({} if options.output else {"format": "latex"})
+    made = table(store, subjects, TableOptions.model_construct(**defaults | options.given()))
+    return Exported(form="table", files=made.files, text=made.text)
+
+
+def _screened(write: Callable[[T], str], shown: T, screen: Screen) -> str:
+    """A result holds much that a document does not show, so it is cut only if the document would differ."""
+    text = write(shown)
+    return text if text == write(public(shown)) else write(screen.cut(shown))
 
 
 def _document(result: ResultsTable, language: str) -> str:
@@ -103,111 +127,46 @@ def _bound(language: str, typed: str, number_id: str, options: str) -> str:
     return bound(language, typed, number_id[: number_id.rindex(":") + 1 + _ID_DIGITS], options)
 
 
-def export(store: Store, subjects: Sequence[str], options: TableOptions) -> Exported:
-    """Write a table as a document, by default in LaTeX and with a row for each number."""
-    if options.layout == "grid" or definition_of(store.catalog(), subjects, options)[2]:
-        wanted = {} if options.output else {"format": options.format or "latex"}
-        made = table(store, subjects, options.model_copy(update=wanted))
-        return Exported(form="table", files=made.files, text=made.text)
-    language = chosen_format(options.format, options.output, ("latex", "markdown", "csv"))
-    require_replaceable("table", options.output)
-    catalog = store.catalog()
-    rank_options = PairedOptions.taken_from(options)
-    defining = [option for option, value in rank_options.given().items() if value is not False]
-    if ranked := _are_runs(catalog, subjects, bool(defining)):
-        tables = _ranked_rows(store, subjects, rank_options)
-    elif defining:
+def _is_ranking(catalog: Catalog, subjects: Sequence[str], options: TableOptions) -> bool:
+    """Whether a list is of runs, which it ranks, and not of recorded numbers."""
+    if unfit := sorted(_GRID_OPTIONS & options.given().keys()):
         raise InputError(
-            f"{PairedOptions.flag(defining[0])} is for ranking runs, and these numbers are recorded. Leave it out."
+            f"{options.flag(unfit[0])} is for the grid. Leave it out, or leave out --layout list."
         )
-    else:
-        tables = [_recorded_rows(store, catalog, subjects)]
-    layout = _Layout(language, options.digits, 100 if options.percent else 1, ranked)
-    text = layout.text(tables)
-    if text != layout.text(public(tables)):  # A number holds much that a table does not show.
-        text = layout.text(Screen(catalog, "table", allow_paths=options.allow_paths).cut(tables))
-    return deliver("table", text, options.output)
-
-
-def _are_runs(catalog: Catalog, subjects: Sequence[str], ranking_asked: bool) -> bool:
-    runs = [text for text in subjects if matching(catalog, text, Run)]
-    if runs and ranking_asked:
-        return True
-    recorded = release_among(catalog, subjects) or any(
-        matching(catalog, text, NumberRecord) for text in subjects
+    runs, defining = [text for text in subjects if matching(catalog, text, Run)], defines_numbers(options)
+    recorded = not (runs and defining) and (
+        release_among(catalog, subjects) or any(matching(catalog, text, NumberRecord) for text in subjects)
     )
     if runs and recorded:
         raise InputError(
             f"{runs[0]!r} matches runs, and numbers or a release were named too. "
             "Say which with run:, number: or release: before each name."
         )
-    if subjects and not runs and not recorded:
-        catalog.select(subjects[0])  # says what is near, of any kind
-    return bool(runs)
+    if recorded and defining:
+        flag = options.flag(next(iter(DefinitionOptions.taken_from(options).given())))
+        raise InputError(f"{flag} is for ranking runs, and these numbers are recorded. Leave it out.")
+    return not recorded
 
 
-def _recorded_rows(store: Store, catalog: Catalog, subjects: Sequence[str]) -> list[_Row]:
-    rows = []
-    for published in published_numbers(store, subjects):
-        evaluators = cited_by_runs(catalog, published.stored.record, "evaluator")
+def _named_rows(catalog: Catalog, made: Tabulation) -> list[_Row]:
+    numbers, rows = {entry.number.id: entry.number for entry in made.entries}, {}
+    for label, stored, _ in made.subjects.named:
+        evaluators = cited_by_runs(catalog, stored.record, "evaluator")
         evaluator = " and ".join(cited.label if cited else "unknown" for cited in evaluators)
-        rows.append(_Row(published.label, published.stored.id, published.number, evaluator))
-    return rows
-
-
-def _ranked_rows(store: Store, patterns: Sequence[str], options: PairedOptions) -> list[list[_Row]]:
-    """The rows of each board, whose numbers are recorded if the ledger lacks them."""
-    runs = Runs(store)
-    with lookup.writing():
-        run_ids = select_runs(runs, patterns)
-    for run_id in run_ids:
-        require_standing(runs.catalog, runs.catalog.get(run_id, Run))
-    ranking, sides = rank_for_print(runs, run_ids, options)
-    computed = [ComputedNumber(side.definition, side.record, side.number) for side in sides]
-    boards = ranking.boards
-    named = _named_twins(runs.catalog)
-    new = [
-        entry
-        for entry in computed
-        if entry.number.value is not None
-        and entry.number.id not in named
-        and not runs.catalog.holds(entry.number.id)
-    ]
-    if new:
-        store.commit("export", lambda draft: _record(draft, new))
-        notices.info(
-            f"Recorded {counted(len(new), 'number')} without a name, for the table's bindings to cite."
+        number = numbers[stored.id]
+        rows[label] = _Row(
+            label, number, "; ".join(filter(None, [evaluator, NO_EVIDENCE * bool(number.published)]))
         )
-    else:
-        notices.info("The ledger holds every number of this ranking, so nothing was recorded.")
-    return [_board_rows(board, named) for board in boards]
+    return list(rows.values())
 
 
-def _named_twins(catalog: Catalog) -> dict[str, str]:
-    """The id of each named number, under the id that it would have without its name."""
-    return {
-        record_id(stored.record.model_copy(update={"name": None})): stored.id
-        for stored in catalog.current(NumberRecord)
-        if not catalog.retraction(stored.id)
-    }
-
-
-def _record(draft: Draft, new: list[ComputedNumber]) -> None:
-    for computed in new:
-        computed.add_to(draft, supersede=False)
-
-
-def _board_rows(board: Board, named: dict[str, str]) -> list[_Row]:
+def _ranked_rows(made: Tabulation) -> list[list[_Row]]:
     return [
-        _Row(
-            label=entry.number.run,
-            number_id=named.get(entry.number.id, entry.number.id),
-            number=entry.number,
-            evaluator=board.evaluator or "unknown",
-            rank=entry.rank,
-            rank_range=entry.rank_range,
-        )
-        for entry in board.entries
+        [
+            _Row(entry.number.run, entry.number, board.evaluator or "unknown", entry.rank, entry.rank_range)
+            for entry in board.entries
+        ]
+        for board in made.ranking().boards
     ]
 
 
@@ -261,13 +220,13 @@ class _Layout:
 
     def _figure(self, row: _Row, quantity: str) -> str:
         value = QUANTITIES[quantity](row.number)
-        if value is None or row.number.value is None:
+        if value is None or row.number.value is None or (quantity == "coverage" and row.number.is_published):
             return ""
         digits, factor = {"p": (None, 1), "coverage": (None, 100)}.get(quantity, (self.digits, self.factor))
         typed = shown(quantity, value, digits, factor) + self._escaped("%") * (quantity == "coverage")
         if typed[0] in "-<":
             typed = f"${typed[0]}${typed[1:]}" if self.language == "latex" else typed.replace("<", "&lt;")
-        return _bound(self.language, typed, row.number_id, quantity)
+        return _bound(self.language, typed, row.number.id, quantity)
 
     def _interval(self, row: _Row, with_level: bool) -> str:
         if not row.number.interval:
@@ -311,13 +270,13 @@ class _Layout:
             "n": units,
             **({"reference_n": reference_units, "baseline": figure("baseline")} if distances else {}),
             "unit": number.unit,
-            "coverage": number.coverage.share,
+            "coverage": None if number.is_published else number.coverage.share,
             "rows_expected": number.coverage.expected,
             "rows_scored": number.coverage.scored,
             **({"best_rank": best, "worst_rank": worst} if self.ranked else {}),
             "metric": number.metric,
             "evaluator": row.evaluator,
-            "id": row.number_id if number.value is not None else None,
+            "id": row.number.id if number.value is not None else None,
         }
 
 
