@@ -371,6 +371,8 @@ class Fields:
             fields |= {"checkpoint": number.run, "metric": f"{number.metric} difference"}
         if record.inputs and " + " in fields["checkpoint"]:
             fields["checkpoint"] = fields["name"]
+        if number.is_published and not fields["checkpoint"]:  # An imported table names it .../ROW/COLUMN.
+            fields["checkpoint"] = _without(fields["name"], fields).rpartition("/")[2]
         fields["checkpoint"] = fields["checkpoint"] or _without(number.run or fields["name"], fields)
         for key in sources[0].settings if runs else ():
             if len(texts := {_setting_text(source.settings.get(key)) for source in sources}) == 1:

@@ -1,14 +1,17 @@
 """The records that a run cites, and the one commit in which `record` and `import` add their runs."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from evalledger.documents import validated
-from evalledger.errors import NotFoundError, listing, near_match, notices, quoted
+from evalledger.errors import InputError, NotFoundError, listing, near_match, notices, quoted
 from evalledger.identity import record_id
+from evalledger.recording.pinning import path_digest
 from evalledger.store import Catalog, Draft, Store
 from evalledger.tables.canonical import FEATURES, VECTOR, CanonicalTable
 from evalledger.tables.evidence import reason_columns
@@ -28,7 +31,7 @@ class Cited(Generic[R]):
     id: str
     record: R
     declared: bool
-    """False if it is to be created, by name alone."""
+    """False if it is to be created, by name alone or with a pin."""
 
 
 def cite(catalog: Catalog, kind: type[R], text: str, *, literal: bool = False) -> Cited[R]:
@@ -95,10 +98,42 @@ def citations(catalog: Catalog, options: RecordOptions) -> RunLineage:
     )
 
 
+def pinned(
+    catalog: Catalog, lineage: RunLineage, pins: Mapping[str, str]
+) -> tuple[RunLineage, dict[str, Any]]:
+    """The lineage with the pins of `--pin`, and by id the source of each record that pins a local path."""
+    changes, sources = {}, {}
+    for field, template in pins.items():
+        if not (cited := lineage.by_field().get(field)):
+            raise InputError(f"--pin {field}: the run has no {field} to pin. Give --{field} NAME too.")
+        name = cited.record.name or ""
+        place = template.replace("{name}", name)
+        uri, _, revision = place.rpartition("@")
+        pin: dict[str, Any] = {"uri": uri, "revision": revision}
+        if os.path.exists(place):
+            pin = {"files": [path_digest(Path(place))]}
+        elif not (uri and revision):
+            raise InputError(
+                f"--pin {field}: {quoted(place)} is no file or folder, and not URI@REVISION either."
+            )
+        record = validated(type(cited.record), {"name": name, **pin}, f"--pin {field}")
+        if cited.record not in (record, type(record)(name=name)):
+            raise InputError(
+                f"--pin {field}: {name!r} is declared already, with other content. Leave out the pin, give the "
+                f"{field} another name, or declare it again with `evl add --supersede`."
+            )
+        changes[field] = Cited(record_id(record), record, declared=cited.declared and cited.record == record)
+        if "files" in pin:
+            sources[record_id(record)] = {
+                "files": [{"path": Path(place).resolve(), "digest": pin["files"][0]}]
+            }
+    return replace(lineage, **changes), sources
+
+
 def _undeclared_remarks(catalog: Catalog, records: Iterable[Record]) -> list[str]:
     """What to say of records that are created by name alone. A near match may be a typing error."""
     names: dict[type[Record], dict[str, None]] = {}
-    for record in records:
+    for record in (record for record in records if not getattr(record, "pinned", False)):
         names.setdefault(type(record), {})[record.name or ""] = None
     remarks = []
     for kind, new in names.items():
@@ -139,7 +174,9 @@ class NewRun:
     source: Mapping[str, Any]
     """Where the rows came from and how they were shaped. It is kept beside the run, outside its id."""
     undeclared: Sequence[Record] = ()
-    """The records that the run cites and that are created by name alone."""
+    """The records that the run cites and that are created with it."""
+    pinned_files: Mapping[str, Mapping[str, Any]] | None = None
+    """By id, the source of each of those that pins a local path."""
     about: Mapping[str, Any] | None = None
     replaces: str | None = None
     """The id of the run that it corrects, whose name it may take."""
@@ -158,7 +195,9 @@ def _recorded_features(table: CanonicalTable) -> RecordedFeatures:
 def _add(draft: Draft, new: NewRun, supersede: bool) -> RecordedRun:
     run, summary = new.run, new.table.summary
     for record in new.undeclared:
-        draft.add(record)
+        draft.add(record, supersede)
+    for cited, source in (new.pinned_files or {}).items():
+        draft.add_source(cited, source)
     holder = draft.find(Run, run.name or "")
     run_id = draft.add(run, supersede or bool(holder and holder.id == new.replaces))
     if new.about:

@@ -11,7 +11,15 @@ import numpy as np
 
 from evalledger.documents import validated
 from evalledger.errors import InputError, quoted
-from evalledger.recording.committing import NewRun, RunLineage, citations, cite, commit_runs, note_unknown
+from evalledger.recording.committing import (
+    NewRun,
+    RunLineage,
+    citations,
+    cite,
+    commit_runs,
+    note_unknown,
+    pinned,
+)
 from evalledger.recording.correcting import as_correction, corrected_rows, runs_to_correct
 from evalledger.recording.features import attach, lift_column, load_array, numbered_rows
 from evalledger.recording.items import (
@@ -154,10 +162,15 @@ def _new_runs(
         lambda part: canonicalise_with_features(part, hierarchy.levels, metrics, labels, features, review),
     )
     warn_of_misleading_text(source.name, tables.values(), labels)
+    if len(tables) > 1 and not options.checkpoint and "{name}" not in options.pin.get("checkpoint", "{name}"):
+        raise InputError(
+            "--pin checkpoint: one pin would make all the checkpoints one model. Put {name} in it."
+        )
     runs = []
     for values, table in tables.items():
         run_name = "/".join([name, *values])
         lineage, settings = _of_part(catalog, options, cited, values)
+        lineage, pinned_files = pinned(catalog, lineage, options.pin)
         if roster:
             check_roster(run_name, table, roster)
         if judgments:
@@ -174,7 +187,7 @@ def _new_runs(
             adjudicates=judgments and judgments.id,
         )
         undeclared = [parent.record for parent in lineage.by_field().values() if not parent.declared]
-        runs.append(NewRun(run, table, note, undeclared))
+        runs.append(NewRun(run, table, note, undeclared, pinned_files))
     warn_if_disjoint(list(tables.values()), hierarchy.item)
     return runs
 
