@@ -2,8 +2,11 @@
 
 from typing import Literal
 
+from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
+
 from evalledger_schemas.base import Model, RecordId
-from evalledger_schemas.numbers import Interval
+from evalledger_schemas.numbers import Interval, Lineage
 
 Mark = Literal["evaluator", "population", "rule", "coverage", "repeats", "published"]
 
@@ -44,6 +47,7 @@ class TableCell(Model):
     """What a reader must know of it, in words."""
     metric: str
     runs: tuple[RecordId, ...]
+    lineage: SkipJsonSchema[Lineage] = Field(default=Lineage(), exclude=True, repr=False)
 
 
 class Heading(Model):

@@ -1,6 +1,8 @@
 import csv
 import io
 import json
+import re
+import shlex
 import statistics
 from pathlib import Path
 
@@ -345,7 +347,7 @@ def test_the_published_vbench_table(ledger, evl, published):
     pins = [
         f"--pin={kind}=https://example.org/{{name}}@v1" for kind in ("checkpoint", "dataset", "evaluator")
     ]
-    evl(*recording, "--dataset", "prompts", "--evaluator", "vbench", *pins, "--supersede")
+    evl(*recording, "--dataset", "prompts", "--evaluator", "vbench", *pins, "--role", "final", "--supersede")
     evl("table", "-o", "t.tex")
     evl("audit", "t.tex", "--strict")
 
@@ -390,3 +392,12 @@ def test_a_pin_is_the_record_that_a_study_would_declare(ledger):
     for wrong, message in (({"dataset": "absent"}, "no file or folder"), (pins, "declared already")):
         with pytest.raises(InputError, match=message):
             record(ledger, "a", "quiz", scores(0.5, 2), name="other", pin=wrong)
+
+
+def test_the_readme_starts_with_a_table_in_three_commands(evl):
+    readme = (Path(__file__).parents[2] / "README.md").read_text()
+    commands = re.search(r"```sh\n(.*?)```", readme, re.DOTALL)[1].splitlines()
+    rows = (f"{model},q{item},{item % 2},0.{item},0.1" for model in "ab" for item in range(9))
+    write("scores.csv", "\n".join(["model,item,accuracy,f1,wer", *rows]))
+    *_, shown = (evl(*shlex.split(command, comments=True)[1:]) for command in commands)
+    assert len(commands) == 3 and re.match(r" +checkpoint +accuracy ↑ +f1 ↑ +wer ↓", shown.stdout)

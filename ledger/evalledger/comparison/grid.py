@@ -15,6 +15,7 @@ from evalledger.comparison.subjects import defines_numbers, find, given_directio
 from evalledger.engine.definition import Definition, NumberPlan, stored_definition
 from evalledger.engine.direction import NOT_GIVEN, GivenDirections, direction_of
 from evalledger.engine.evaluation import evaluate
+from evalledger.engine.slices import bin_order, slice_inputs, with_bin_edges
 from evalledger.engine.summary import require_policy, summarise
 from evalledger.errors import DamageError, InputError, MissingPolicyError, listing, suggestion
 from evalledger.identity import record_id
@@ -36,7 +37,7 @@ from evalledger.store import Catalog, Stored
 from evalledger.store.catalog import natural_order
 from evalledger_schemas.base import Record, fold_header, short_id, split_version
 from evalledger_schemas.numbers import REVISION, Number
-from evalledger_schemas.options import DefinitionOptions, ReportOptions, TableOptions
+from evalledger_schemas.options import DefinitionOptions, ReportOptions, TableOptions, slice_names
 from evalledger_schemas.records import DISPLAY, Claim, NumberRecord, Release, Run
 from evalledger_schemas.tables import Heading
 
@@ -155,7 +156,8 @@ class Subjects:
         named = [*options.rows, *options.columns, *filter(None, [options.across])]
         others = [name for name in named if name not in settings and name not in LINEAGE]
         columns = {column for run in runs for column in self._runs.columns(run)} if others else set()
-        return tuple(dict.fromkeys([*options.by, *(name for name in others if name in columns)]))
+        recorded = (name for name in others if name in columns and name not in slice_names(options.by))
+        return tuple(dict.fromkeys([*with_bin_edges(self._runs, self._run_ids, options.by), *recorded]))
 
     def entries(self, *, recording: bool) -> list[Entry]:
         """Each number, in the order of the subjects. One that will be recorded needs its unit chosen."""
@@ -201,8 +203,10 @@ class Subjects:
             run = runs.run(run_id)
             metrics = tuple(metric for metric in asked if metric in run.metrics or metric not in known)
             usable = metrics if asked else run.metrics or reporting.value or reporting.rule
-            columns = runs.columns(run) if reporting.by else ()
-            return metrics if usable else None, tuple(column for column in reporting.by if column in columns)
+            columns = runs.columns(run) if reporting.by else set()
+            return metrics if usable else None, tuple(
+                column for column in reporting.by if slice_inputs(column) <= columns
+            )
 
         if self._run_ids and (
             absent := set(reporting.by).difference(*(available(r)[1] for r in self._run_ids))
@@ -210,9 +214,8 @@ class Subjects:
             columns = sorted(
                 {column for run_id in self._run_ids for column in runs.columns(runs.run(run_id))}
             )
-            raise InputError(
-                f"--by: no run has the column {min(absent)!r}. {suggestion(min(absent), columns)}"
-            )
+            lacking = min(slice_inputs(min(absent)).difference(columns) or absent)
+            raise InputError(f"--by: no run has the column {lacking!r}. {suggestion(lacking, columns)}")
         for run_ids in grouped(self._run_ids, available):
             metrics, by = available(run_ids[0])
             if metrics is not None:
@@ -367,8 +370,10 @@ class Fields:
         fields |= {"rule": record.rule or "", "name": number.name or "", "id": short_id(number.id)}
         if record.filter:
             fields["rule"] += record.filter
-        if statistic.is_difference:
+        if statistic.is_difference or "baseline" in record.inputs:
             fields |= {"checkpoint": number.run, "metric": f"{number.metric} difference"}
+        elif "entrant" in record.parameters:  # One run of votes holds every model.
+            fields["checkpoint"] = number.run
         if record.inputs and " + " in fields["checkpoint"]:
             fields["checkpoint"] = fields["name"]
         if number.is_published and not fields["checkpoint"]:  # An imported table names it .../ROW/COLUMN.
@@ -607,11 +612,11 @@ def _is_number(text: str) -> bool:
 
 
 def _value_order(text: str) -> tuple[Any, ...]:
-    """Numbers by size, and then text with v2 before v10."""
+    """Numbers and then bins by size, and then text with v2 before v10."""
     try:
         return 0, float(text)
     except ValueError:
-        return 1, natural_order(text)
+        return (1, size) if (size := bin_order(text)) else (2, natural_order(text))
 
 
 def _common_folder(names: Iterable[str]) -> str:

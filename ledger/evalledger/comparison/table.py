@@ -14,7 +14,13 @@ from evalledger.engine.direction import GivenDirections, common_direction
 from evalledger.engine.runs import Runs
 from evalledger.errors import InputError, listing, notices, suggestion
 from evalledger.identity import record_id
-from evalledger.pairing.content import filter_content, policy_content, record_content, rule_content
+from evalledger.pairing.content import (
+    filter_content,
+    lineage_of,
+    policy_content,
+    record_content,
+    rule_content,
+)
 from evalledger.pairing.matching import Matcher
 from evalledger.pairing.power import adjusted
 from evalledger.statistics.reconstruct import Reconstructor
@@ -25,7 +31,7 @@ from evalledger.store import Catalog, Draft, Store, Stored
 from evalledger.store.catalog import natural_order
 from evalledger.views.wording import counted, percent, plural, unit_noun
 from evalledger_schemas.comparisons import Ranking
-from evalledger_schemas.options import Adjustment, TableOptions
+from evalledger_schemas.options import Adjustment, TableOptions, slice_names
 from evalledger_schemas.records import KeptTable, NumberRecord
 from evalledger_schemas.tables import Gain, Heading, Mark, ResultsTable, TableCell, TableRow
 
@@ -160,7 +166,7 @@ class Tabulation:
 
         def shared(entry: Entry) -> Hashable:
             # A run's own name stands in for an unknown checkpoint.
-            unknown = across not in self.subjects.slicing and not self._has_checkpoint(entry)
+            unknown = across not in slice_names(self.subjects.slicing) and not self._has_checkpoint(entry)
             ignored = {across, "run", "name", "id", *["checkpoint"] * unknown}
             others = frozenset(pair for pair in entry.fields.items() if pair[0] not in ignored)
             return others if across in entry.fields else entry
@@ -294,7 +300,7 @@ class Tabulation:
 
         def cell(rival: Key, measure: Key) -> TableCell | None:
             found = self._cells.get((rival, measure))
-            return _finished(found, options.across) if found else None
+            return _finished(found, options.across, self._runs.catalog) if found else None
 
         if grid.by_row:
             rows = [
@@ -436,7 +442,7 @@ def _derived(kind: str, inputs: Sequence[Entry], label: str, higher: bool | None
     return Entry(derived, {}, higher, inputs=tuple(inputs))
 
 
-def _finished(cell: _Cell, across: str | None) -> TableCell:
+def _finished(cell: _Cell, across: str | None, catalog: Catalog) -> TableCell:
     entry, number, gain = cell.entry, cell.entry.number, cell.gain.number if cell.gain else None
     sd = entry.sd.number if entry.sd and entry.sd.number.value is not None else None
     return TableCell(
@@ -456,6 +462,7 @@ def _finished(cell: _Cell, across: str | None) -> TableCell:
         marks=cell.marks,
         metric=number.metric,
         runs=entry.fresh.record.runs,
+        lineage=lineage_of(catalog, entry.fresh.record.runs),
     )
 
 

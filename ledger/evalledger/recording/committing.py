@@ -1,6 +1,5 @@
 """The records that a run cites, and the one commit in which `record` and `import` add their runs."""
 
-import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -110,7 +109,7 @@ def pinned(
         place = template.replace("{name}", name)
         uri, _, revision = place.rpartition("@")
         pin: dict[str, Any] = {"uri": uri, "revision": revision}
-        if os.path.exists(place):
+        if Path(place).exists():
             pin = {"files": [path_digest(Path(place))]}
         elif not (uri and revision):
             raise InputError(
@@ -177,6 +176,8 @@ class NewRun:
     """The records that the run cites and that are created with it."""
     pinned_files: Mapping[str, Mapping[str, Any]] | None = None
     """By id, the source of each of those that pins a local path."""
+    role: str | None = None
+    """What its dataset is used for."""
     about: Mapping[str, Any] | None = None
     replaces: str | None = None
     """The id of the run that it corrects, whose name it may take."""
@@ -198,6 +199,8 @@ def _add(draft: Draft, new: NewRun, supersede: bool) -> RecordedRun:
         draft.add(record, supersede)
     for cited, source in (new.pinned_files or {}).items():
         draft.add_source(cited, source)
+    if new.role and run.dataset:
+        draft.set_role(run.dataset, new.role)
     holder = draft.find(Run, run.name or "")
     run_id = draft.add(run, supersede or bool(holder and holder.id == new.replaces))
     if new.about:

@@ -162,6 +162,8 @@ def _new_runs(
         lambda part: canonicalise_with_features(part, hierarchy.levels, metrics, labels, features, review),
     )
     warn_of_misleading_text(source.name, tables.values(), labels)
+    if options.role and not cited.dataset:
+        raise InputError("--role is that of a dataset. Give --dataset NAME too.")
     if len(tables) > 1 and not options.checkpoint and "{name}" not in options.pin.get("checkpoint", "{name}"):
         raise InputError(
             "--pin checkpoint: one pin would make all the checkpoints one model. Put {name} in it."
@@ -187,7 +189,7 @@ def _new_runs(
             adjudicates=judgments and judgments.id,
         )
         undeclared = [parent.record for parent in lineage.by_field().values() if not parent.declared]
-        runs.append(NewRun(run, table, note, undeclared, pinned_files))
+        runs.append(NewRun(run, table, note, undeclared, pinned_files, options.role))
     warn_if_disjoint(list(tables.values()), hierarchy.item)
     return runs
 

@@ -294,7 +294,11 @@ class _Latex(_Sheet):
 
     def __init__(self, result: ResultsTable, bind: Bind) -> None:
         super().__init__(result, bind)
-        self._plain = _Sheet(result)
+        self._plain, self._shortest = _Sheet(result), _SHORTEST_HEADING_LINE
+        labels = [result.corner, *(row.label for row in result.rows)]
+        self._room = _LINE - _GUTTER - max(map(_width, labels))
+        while result.by_row and self._shortest > 1 and sum(self._widths()) > self._room:
+            self._shortest -= 1
 
     def text(self, text: str) -> str:
         # After the \\ that ends a row, a bracket or a star would be read as its argument.
@@ -324,7 +328,7 @@ class _Latex(_Sheet):
     def _title_lines(self, column: int) -> list[str]:
         """A heading breaks between words, so that it is little wider than its cells."""
         heading = self.result.columns[column]
-        room = max(int(self._cell_width(column) / _LETTER), _SHORTEST_HEADING_LINE)
+        room = max(int(self._cell_width(column) / _LETTER), self._shortest)
         return textwrap.wrap(_spaced(heading.parts[-1], heading), room, break_long_words=False) or [""]
 
     def _widths(self) -> list[float]:
@@ -347,7 +351,7 @@ class _Latex(_Sheet):
         widths, result = self._widths(), self.result
         if result.by_row:
             return [list(range(len(widths)))]
-        room = _LINE - _GUTTER - max(map(_width, [result.corner, *(row.label for row in result.rows)]))
+        room = self._room
 
         def filled(limit: float) -> list[list[int]]:
             pieces: list[list[int]] = [[]]
@@ -360,7 +364,9 @@ class _Latex(_Sheet):
         fewest = len(filled(room))
         return next(found for share in range(10, 21) if len(found := filled(room * share / 20)) == fewest)
 
-    def _tabular(self, rows: Sequence[int], columns: Sequence[int]) -> Iterator[str]:
+    def _tabular(
+        self, rows: Sequence[int], columns: Sequence[int], widths: dict[int, float]
+    ) -> Iterator[str]:
         result, ignore = self.result, " % evl-ignore"
         headings = [result.columns[column] for column in columns]
         alignment = "r" if all(self._is_bare(row, column) for row in rows for column in columns) else "l"
@@ -379,8 +385,9 @@ class _Latex(_Sheet):
         titles = []
         for column, heading in zip(columns, headings, strict=True):
             lines = self._title_lines(column)
-            title = r"\strut\\".join(map(self.text, lines)) + self.arrows[heading.higher_is_better]
-            titles.append(rf"\shortstack[{alignment}]{{{title}\strut}}")
+            title = r"\\".join(map(self.text, lines)) + self.arrows[heading.higher_is_better]
+            title = rf"\shortstack[{alignment}]{{{title}\strut}}"
+            titles.append(rf"\makebox[{widths[column]:.0f}pt][{alignment}]{{{title}}}" if widths else title)
         line = " & ".join([rf"\shortstack{{{self.text(result.corner.capitalize())}\strut}}", *titles])
         yield rf"{line} \\{_ignored(line, ignore)}"
         yield r"\midrule"
@@ -398,10 +405,18 @@ class _Latex(_Sheet):
 
     def lines(self) -> Iterator[str]:
         yield _FIT + "%"
-        pieces = self._pieces()
+        pieces, needed = self._pieces(), self._widths()
+        totals = [sum(needed[column] for column in piece) for piece in pieces]
+        # Pieces that stand above each other are given one width.
+        widths = {
+            column: needed[column] - _GUTTER + (max(totals) - total) / len(piece)
+            for piece, total in zip(pieces, totals, strict=True)
+            for column in piece
+            if len(pieces) > 1
+        }
         for block in self.blocks():
             for piece in pieces:
-                yield from self._tabular(block, piece)
+                yield from self._tabular(block, piece, widths)
         for line in self.legend():
             yield rf"{{\footnotesize {line}\par}}{_ignored(line, ' % evl-ignore')}"
 
