@@ -5,11 +5,12 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from evalledger.trust.manuscripts.macros import escape_name
 from evalledger.trust.manuscripts.reading import read_manuscripts
-from papers import AWKWARD_NAMES, findings, name_number, write
+from papers import AWKWARD_NAMES, findings, name_number, record, write
 
 pytestmark = pytest.mark.skipif(
     not shutil.which("pdflatex"), reason="pdflatex is not installed; `make test-latex` installs it"
@@ -157,3 +158,25 @@ def test_a_distance_prints_its_baseline(ledger):
     ledger.distance("made", reference="real", baseline="again", name="far")
     ledger.export("tex", output="numbers.tex")
     assert typeset(r"\evl{far} \evl[baseline]{far}") == "9.0000.250"
+
+
+def test_the_published_vbench_table_fits_a_page(ledger, published):
+    source = published / "vbench_table_5models" / "vbench_prompts128-30s-v2.csv"
+    ledger.record(
+        source, split_by="group", metrics="all", derive="prompt=right(video_id, 3)", levels="prompt"
+    )
+    ledger.table(output="t.tex")
+    ledger.table(rows="metric", output="u.tex")
+    for name in "tu":
+        status, log = pdflatex(rf"\begin{{table}}\centering\caption{{Results}}\input{{{name}}}\end{{table}}")
+        assert status == 0 and "(1 page" in log and not re.search("Overfull|too large", log)
+
+
+def test_names_marks_and_gains_are_typeset(ledger):
+    for place, name in enumerate([*AWKWARD_NAMES, "*star"]):
+        evaluator = "judge_2" if place == 1 else "judge@1"
+        record(ledger, f"r{place}", np.array([0.25, 0.75]) - place / 8, evaluator, checkpoint=name)
+    record(ledger, "gaps", [None, 0.5], checkpoint="gaps")
+    ledger.table(output="t.tex", baseline="a_b", average=True, missing="exclude")
+    text = typeset(r"\input{t}", "")
+    assert all(part in text for part in ("0.500", "(-0.250)", "50%&more", "[lr0.1]twice", "*star"))
