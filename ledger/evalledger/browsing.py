@@ -93,6 +93,8 @@ def _facts(catalog: Catalog, stored: Stored[Any]) -> list[str | None]:
         case NumberRecord():
             number = catalog.result(stored.id)
             value = "no value" if number.value is None else f"{number.value:.4g}"
+            if number.published and not record.runs:
+                return [f"{number.metric} {value}", wording.covered(number)]
             return [
                 f"{number.metric} {value} per {number.unit}",
                 f"{wording.percent(number.covered)} covered",

@@ -380,6 +380,13 @@ DistinctColumns = Annotated[tuple[str, ...], BeforeValidator(_distinct_columns)]
 KeysByColumn = Annotated[tuple[tuple[str, tuple[str, ...]], ...], BeforeValidator(_keys_by_column)]
 
 
+def _pins(value: Any) -> dict[str, str]:
+    pins = {kind: _filled(place).strip() for kind, place in _pairs(value, "evaluator=https://host/repo@v1")}
+    if unknown := sorted(pins.keys() - {"checkpoint", "dataset", "references", "evaluator"}):
+        raise ValueError(f"pins a checkpoint, dataset, references or evaluator, and not {unknown[0]!r}")
+    return pins
+
+
 class AddOptions(Options):
     """The options of `add`."""
 
@@ -414,6 +421,13 @@ class RecordOptions(Options):
     dataset: Text | None = option("What it was asked for.", metavar="NAME", complete="dataset")
     references: Text | None = _REFERENCES
     evaluator: Text | None = option("What gave the scores.", metavar="NAME", complete="evaluator")
+    pin: Annotated[dict[str, str], BeforeValidator(_pins)] = option(
+        "Say what one of these four is: a path, or URI@REVISION. It may hold {name}.",
+        {},
+        metavar="KIND=PLACE",
+        repeat=True,
+    )
+    role: Role | None = option("Of the dataset: fitting, diagnostic, validation or final.", metavar="ROLE")
     settings: Assignments = _SETTINGS
     delimiter: Annotated[str, BeforeValidator(_delimiter)] | None = option(
         "What parts the cells: a character, tab or space.", metavar="CHAR"

@@ -78,7 +78,8 @@ def unpinned(scope: Scope) -> Iterator[Fault]:
             roster = "items, " if isinstance(stored.record, Dataset) else ""
             message = (
                 f"Nothing says what the {named(stored)} is. Declare it with {roster}files, or uri and revision "
-                "(`evl add --supersede`), and record its runs again."
+                f"(`evl add --supersede`), and record its runs again, or record them with --pin {stored.record.kind}="
+                "URI@REVISION --supersede."
             )
             yield Fault("unpinned", [stored], message, citations)
 
