@@ -135,3 +135,11 @@ def test_only_the_nested_settings_that_differ_are_shown(ledger):
     [change] = [change for change in ledger.compare("a", "b").changes if change.field == "settings"]
     assert change.a == "generate.temperature=0, steps.0.params.shots=0"
     assert change.b == "generate.temperature=1, steps.0.params.shots=5"
+
+
+def test_an_item_that_a_formula_gives_no_value_is_not_called_missing(ledger):
+    record(ledger, "a", [0, 1, 2, 4])
+    record(ledger, "b", [0, 1, 4, None])
+    rule = {"sums": {"total": "score", "count": "1"}, "formula": "count / total", "missing": "exclude"}
+    found = ledger.compare("a", "b", rule=rule, higher_is_better=True).item_outcomes
+    assert found == {"improved": 0, "regressed": 1, "stayed": 1, "missing": 1, "undefined": 1}

@@ -126,6 +126,7 @@ def test_a_computed_slice_is_recorded_and_reproduced(ledger, by, expected):
     numbers = ledger.report("a", by=by, missing=-1, name="n/{slice}").numbers
     found = {text: number.value for number in numbers for text in number.slice.values()}
     assert list(found) == [*expected, None] and found == pytest.approx(expected | {None: -1})
+    assert [standalone(ledger, number.name) for number in numbers] == pytest.approx(list(found.values()))
     assert ledger.verify().ok
 
 
@@ -133,7 +134,7 @@ def test_a_failed_clip_counts_in_every_computed_slice(ledger):
     rows = [{"clip": 0, "frame": frame, "yaw": yaw, "score": 1} for frame, yaw in enumerate([0, 60])]
     ledger.record([*rows, {"clip": 1, "missing": "generation:oom"}], name="r", levels="clip,frame")
     numbers = ledger.report("r", by="yaw:30", unit="clip", missing=0, name="{slice}").numbers
-    assert [number.value for number in numbers] == [0.5, 0.5]
+    assert [(number.value, standalone(ledger, number.name)) for number in numbers] == [(0.5, 0.5)] * 2
 
 
 def test_runs_share_their_bins_and_a_comparison_is_tested_in_each(ledger):
@@ -147,6 +148,7 @@ def test_runs_share_their_bins_and_a_comparison_is_tested_in_each(ledger):
     )
     gains = {part.paired.name: part.paired.difference for part in found.slices if part.paired}
     assert gains == {"b-a/below 2.5": 0, "b-a/2.5 and above": 1} and ledger.verify().ok
+    assert {name: standalone(ledger, name) for name in gains} == gains
 
 
 def test_a_slice_that_is_cut_otherwise_is_another_filter(ledger):

@@ -32,8 +32,9 @@ from evalledger.store import Catalog
 from evalledger_schemas.comparisons import ItemOutcome
 from evalledger_schemas.options import ItemChoice
 
-OUTCOMES: tuple[ItemOutcome, ...] = get_args(ItemOutcome)
-_REGRESSED, _LOWER, _IMPROVED, _HIGHER, _MISSING, _STAYED, _INELIGIBLE = range(len(OUTCOMES) + 1)
+OUTCOMES: Sequence[ItemOutcome] = get_args(ItemOutcome)
+_REGRESSED, _LOWER, _IMPROVED, _HIGHER, _MISSING, _UNDEFINED, _STAYED = range(len(OUTCOMES))
+_INELIGIBLE = len(OUTCOMES)
 _CHOSEN: dict[ItemChoice, Sequence[int]] = {
     "all": range(len(OUTCOMES)),
     "changed": range(_MISSING),
@@ -78,6 +79,11 @@ class _ItemSide:
         """Whether the item has a row that the filter and the slice let in."""
         classified = self.component.classified
         rows = classified.rows_besides(self.matched.level, classified.losses.ineligible)
+        return self._per_pair(self.component, rows.astype(np.float64)) > 0
+
+    def scored(self) -> Mask:
+        """Whether the item has a row that counts."""
+        rows = self.component.estimate.sample.sizes(self.matched.level)
         return self._per_pair(self.component, rows.astype(np.float64)) > 0
 
     def keys(self, level: str) -> pa.Array:
@@ -160,6 +166,7 @@ class _PartItems:
             outcomes[unknown] = np.where(self._a.eligible() | self._b.eligible(), _MISSING, _INELIGIBLE)[
                 unknown
             ]
+            outcomes[unknown & self._a.scored() & self._b.scored()] = _UNDEFINED
         return outcomes
 
     def table(self, catalog: Catalog, shown: Sequence[str]) -> pa.Table:
@@ -228,7 +235,7 @@ class ItemChanges:
         for part in self._parts:
             found = np.bincount(part.outcomes, minlength=len(OUTCOMES)).tolist()
             moves = (_HIGHER, _LOWER) if part.rising_is_better is None else (_IMPROVED, _REGRESSED)
-            codes: list[int] = [*moves, _STAYED, *[_MISSING] * bool(found[_MISSING])]
+            codes: list[int] = [*moves, _STAYED, *(code for code in (_MISSING, _UNDEFINED) if found[code])]
             for code in codes:
                 totals[OUTCOMES[code]] += found[code]
         return dict(totals)

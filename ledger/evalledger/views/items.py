@@ -14,7 +14,9 @@ def outcome_counts(comparison: Comparison) -> str:
     """How many items moved each way, such as `12 improved, 3 regressed`."""
     counts = comparison.item_outcomes.items()
     return ", ".join(
-        f"{count:,} {outcome}" for outcome, count in counts if outcome not in ("stayed", "missing")
+        f"{count:,} {outcome}"
+        for outcome, count in counts
+        if outcome not in ("stayed", "missing", "undefined")
     )
 
 
@@ -22,6 +24,9 @@ def outcome_lines(comparison: Comparison) -> Iterator[str]:
     """The counts of all the outcomes, as a line under the paired test."""
     if counts := comparison.item_outcomes:
         missing = f"; {counts['missing']:,} missing on a side" if "missing" in counts else ""
+        missing += (
+            f"; {counts['undefined']:,} on which the formula is undefined" if "undefined" in counts else ""
+        )
         noun = "Items, part by part" if comparison.b.components else "Items"
         yield f"  {noun}: {outcome_counts(comparison)}, {counts['stayed']:,} stayed{missing}"
 

@@ -27,6 +27,7 @@ from evalledger.expressions.parsing import parse
 from evalledger.identity import kind_of
 from evalledger.pairing.content import name_of
 from evalledger.statistics.estimands import concerns
+from evalledger.statistics.registry import statistic_of
 from evalledger.store import Catalog, Store, Stored
 from evalledger.store.files import claimed_hash, stamped, storage_errors
 from evalledger.store.journal import EVIDENCE, FORMAT_FILE, JOURNAL, Journal, bundle_at, encode
@@ -200,6 +201,7 @@ def _columns_read(catalog: Catalog, records: Sequence[Stored[Record]]) -> dict[s
                 catalog.get(cited, Record).record for cited in (number.rule, number.filter) if cited
             ]
             columns = {number.metric or catalog.result(stored.id).metric, *number.slice}
+            columns.update(statistic_of(number).columns(number))
             columns.update(_columns_named([record.model_dump() for record in definition]))
             for ancestor in catalog.lineage(stored.id):
                 for digest in ancestor.digests:
