@@ -13,8 +13,8 @@ from evalledger_schemas.preferences import Preferences
 
 Outcome = Literal["better", "worse", "higher", "lower", "tied", "incomparable"]
 """`higher` and `lower` are for a difference whose direction is unknown, or which is a re-measurement."""
-ItemOutcome = Literal["regressed", "lower", "improved", "higher", "missing", "stayed"]
-"""An item is `missing` if either side has no value for it."""
+ItemOutcome = Literal["regressed", "lower", "improved", "higher", "missing", "undefined", "stayed"]
+"""An item is `missing` if either side has no score for it, and `undefined` if a formula gives it no value."""
 ArrowRows = Annotated[
     Any,
     PlainSerializer(lambda rows: rows.to_pylist() if hasattr(rows, "to_pylist") else rows, when_used="json"),

@@ -13,11 +13,12 @@ from evalledger.engine.missing import treatment_of
 from evalledger.engine.observations import Observations
 from evalledger.engine.reducers.definition import WEIGHT
 from evalledger.engine.rows import VALUE, ClassifiedRows, consulted_metrics, row_expressions
-from evalledger.engine.slices import Slicer
+from evalledger.engine.slices import Slicer, holder_of
 from evalledger.expressions.parsing import Expression, parse
 from evalledger.expressions.quoting import identifier, literal
 from evalledger.expressions.sql_text import Adder, Lines, case
 from evalledger.tables.evidence import reason_column
+from evalledger_schemas.records import ColumnType
 from evalledger_schemas.rules import Time
 
 # DuckDB's fsum errs by up to 2e-16 of its addends' size. This leaves room for a few steps within 1e-12.
@@ -82,6 +83,24 @@ class QueryInputs:
         return parse(text, "label") if text else None
 
     @cached_property
+    def slice_expressions(self) -> dict[str, Expression]:
+        """The parsed expression of each of the slice's columns that is computed."""
+        computed = self.component.plan.slice_columns
+        return {name: parse(computed[name], "--by") for name in self.slice if name in computed}
+
+    def slice_cell(self, name: str) -> tuple[str, ColumnType]:
+        """A row's cell in one of the slice's columns, and its type."""
+        kind = holder_of(self.unsliced, name).types[name]
+        if not (expression := self.slice_expressions.get(name)):
+            return identifier(name), kind
+        cell = f"CAST({expression.sql} AS VARCHAR)"
+        if kind == "float":
+            cell = f"nullif(CAST({expression.sql} AS DOUBLE), CAST('NaN' AS DOUBLE))"
+        strict = (column for column in expression.columns if column not in expression.null_tested)
+        known = " AND ".join(f"{identifier(column)} IS NOT NULL" for column in strict)
+        return case([(known, cell)]) if known else cell, kind
+
+    @cached_property
     def value_columns(self) -> list[str]:
         """The columns that the row values come from."""
         read = (column for expression in self.expressions.values() for column in expression.columns)
@@ -99,7 +118,7 @@ class QueryInputs:
         read = [*self.whole.levels, *self.value_columns, *self.reason_columns, *self.slice, self.time.fps]
         read += [
             column
-            for expression in (*self.conditions, self.label)
+            for expression in (*self.conditions, self.label, *self.slice_expressions.values())
             if expression
             for column in expression.columns
         ]

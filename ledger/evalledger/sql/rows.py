@@ -213,14 +213,12 @@ def _not_recorded_ineligible(inputs: QueryInputs) -> Iterator[str]:
 
 
 def _equals(inputs: QueryInputs, name: str, text: str | None) -> str:
-    observations, column = inputs.component.classified.observations, identifier(name)
+    column, kind = inputs.slice_cell(name)
     if text is None:
         return f"{column} IS NULL"
-    if observations.types[name] == "float":
+    if kind == "float":
         return f"{column} = {number(float(text))}"
-    return (
-        f"{column if observations.types[name] == 'text' else f'CAST({column} AS VARCHAR)'} = {literal(text)}"
-    )
+    return f"{column if kind == 'text' else f'CAST({column} AS VARCHAR)'} = {literal(text)}"
 
 
 def _constant(answer: str | float) -> str:
@@ -321,7 +319,7 @@ class _Stages:
         columns = []
         for place, name in enumerate(inputs.carried, 1):
             flag = self._chain.column(f"carried_{place}")
-            columns.append(f"{missing} AND count({identifier(name)}) {clip} = 0 AS {flag}")
+            columns.append(f"{missing} AND count({inputs.slice_cell(name)[0]}) {clip} = 0 AS {flag}")
             joint = "AND NOT" if inputs.slice[name] is None else "OR"
             conditions[name] = f"({conditions[name]} {joint} {flag})"
         self._add("carried", f"A failed {inputs.whole.levels[-2]} might have been in any slice.", columns)

@@ -354,7 +354,13 @@ class Spark(Dialect):
         for name in inputs.columns:
             if "\n" in name:
                 raise untranslatable(f"the line break in the column name {name!r}")
-        for expression in filter(None, (*inputs.expressions.values(), *inputs.conditions, inputs.label)):
+        read = (
+            *inputs.expressions.values(),
+            *inputs.conditions,
+            *inputs.slice_expressions.values(),
+            inputs.label,
+        )
+        for expression in filter(None, read):
             _TypeChecker(expression, inputs).check()
         for operation in inputs.component.operations:
             _check_formula(operation.formula)
