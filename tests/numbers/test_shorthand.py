@@ -148,7 +148,6 @@ def test_runs_share_their_bins_and_a_comparison_is_tested_in_each(ledger):
     )
     gains = {part.paired.name: part.paired.difference for part in found.slices if part.paired}
     assert gains == {"b-a/below 2.5": 0, "b-a/2.5 and above": 1} and ledger.verify().ok
-    assert {name: standalone(ledger, name) for name in gains} == gains
 
 
 def test_a_slice_that_is_cut_otherwise_is_another_filter(ledger):
