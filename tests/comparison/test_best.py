@@ -127,6 +127,15 @@ def test_the_leader_is_recorded_with_every_candidate(ledger, sweep, tmp_path):
     assert Ledger(tmp_path / "crate").verify().ok
 
 
+def test_a_refresh_keeps_the_leader_only_while_it_leads(ledger, sweep):
+    ledger.rank("sweep/*", name="best")
+    record(ledger, "sweep/6", sweep[6] + 1, supersede=True)
+    ledger.refresh()
+    assert ledger.explain("best").recomputed == pytest.approx(1.06)
+    record(ledger, "sweep/6", sweep[6] - 1, supersede=True)
+    assert "'sweep/5' now leads" in ledger.refresh().left[0].cause
+
+
 def test_two_leaders_are_compared_as_any_pair_of_their_candidates(ledger, sweep):
     ledger.rank("sweep/[12]", name="early"), ledger.rank("sweep/[3-6]", name="late")
     plain = stats.ttest_rel(sweep[6], sweep[2]).pvalue

@@ -67,6 +67,13 @@ def test_the_published_votes_are_ranked_as_they_are(ledger, published):
     assert min(ratios) > 0.95 and np.median(ratios) < 1.05
 
 
+def test_recording_votes_is_pointed_to_the_winner(ledger):
+    frame = synthetic(votes=20).assign(model_x=range(100, 120))
+    for levels in (None, "prompt,vote"):
+        with pytest.raises(InputError, match="--label winner"):
+            ledger.record(frame, name="votes", levels=levels)
+
+
 def test_two_entrants_differ_by_the_log_odds_with_a_tie_as_half(ledger):
     board = board_of(
         ledger, listed(*[("x", "y", "left")] * 6, *[("y", "x", "left")] * 2, *[("x", "y", "tie")] * 2)

@@ -87,6 +87,11 @@ def choose_metrics(source: SourceTable, options: RecordOptions, declared: Collec
     taken = {*options.levels, *options.split_by, *LABEL_COLUMNS, *other_outcomes(options)}
     columns = set(source.columns)
     if options.metrics is None:
+        if _WINNER in columns - taken and SCORE not in columns and not other_outcomes(options):
+            raise InputError(
+                f"{source.name} has no column {SCORE!r}. If its rows are votes, give --label {_WINNER}. "
+                "Otherwise name the scores with --metrics."
+            )
         return [SCORE] if SCORE in columns - taken or not other_outcomes(options) else []
     if options.metrics != ALL_METRICS:
         return sorted(options.metrics)
@@ -160,6 +165,7 @@ _TEXTS = ("instruction", "prompt", "question")
 _OF_A_ROW = re.compile(r"(?:assignment|annotation|row)?_?(?:uuid|id)")
 _UUID = r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
 _NO_KEY = rf"(?s)[\[{{].*[\]}}]|{BOOLEAN}|[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}[T ][0-9]{{2}}:.*"
+_WINNER = "winner"
 _LONGEST_KEY, _SAMPLE, _MOST_UNKNOWN, _MOST_ANSWERS = 200, 1000, 12, 12
 
 
@@ -303,6 +309,8 @@ def _with_outcomes(source: SourceTable, options: RecordOptions) -> RecordOptions
     named = [name for name in answers if _role(name) == _Role.OUTCOME]
     if scores := [name for name in numeric if _role(name) == _Role.OUTCOME]:
         return options.model_copy(update={"metrics": tuple(scores)})
+    if _WINNER in labels:
+        return options.model_copy(update={"labels": (_WINNER,)})
     if answers and (not numeric or (named and named[-1].startswith("answer."))):
         return options.model_copy(update={"labels": ((named or answers)[-1],)})
     return options.model_copy(update={"metrics": tuple(numeric)}) if numeric else options

@@ -322,6 +322,10 @@ class Best(Statistic[Selection]):
             (side for side in rivals.sides if side.number.id == record.inputs.get(BASELINE)), None
         )
         selection = Selection(rivals, baseline)
+        if selection.leader.number.id != record.inputs[min(record.inputs.keys() - {BASELINE})]:
+            raise InputError(
+                f"{selection.leader.label!r} now leads its candidates. Rank them again with `evl rank`."
+            )
         return Recomputed(record, selection.number(record), selection, tolerance)
 
     def describe(self, inputs: Inputs, fresh: Recomputed[Selection]) -> str:
