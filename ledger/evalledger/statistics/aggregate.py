@@ -108,8 +108,10 @@ def seed_level(evaluation: Evaluation) -> str | None:
 def sentence(evaluation: Evaluation, values: Slice) -> str:
     """What an evaluation reduced over what, within the slice that has these values."""
     plan = evaluation.plan
+    named = {column: f"{column} ({text})" for column, text in plan.rule.slice_columns.items()}
     within = " and ".join(
-        f"{column} is {'unknown' if text is None else text}" for column, text in values.items()
+        f"{named.get(column, column)} is {'unknown' if text is None else text}"
+        for column, text in values.items()
     )
     opening = f"Where {within}, the" if within else "The"
     if not plan.rule.parts:

@@ -7,7 +7,7 @@ from typing import Any
 from evalledger.engine.definition import define
 from evalledger.engine.runs import Runs
 from evalledger.errors import InputError, NotFoundError, listing, notices
-from evalledger.pairing.content import name_of, record_content
+from evalledger.pairing.content import name_of, record_content, with_lineage
 from evalledger.statistics.derived.formula import SD, WHERE
 from evalledger.statistics.derived.statistic import Derived, Input, compared_within, derived_number, label_of
 from evalledger.statistics.reconstruct import Reconstructor
@@ -181,7 +181,7 @@ def derive(
     if fresh.number.value is None:
         values = listing(f"{variable} = {value}" for variable, value in fresh.workings.values.items())
         raise InputError(f"derive: {expression} has no finite value where {values}, so nothing was recorded.")
-    number = Derived().sensitivity(fresh)
+    number = with_lineage(finder.reconstructor.catalog, fresh.record, Derived().sensitivity(fresh))
     computed = ComputedNumber(None, fresh.record, number, tuple(finder.from_runs))
     record_numbers(store, "derive", [computed], supersede=options.supersede)
     _note_mixed_evaluators(Runs(store), number.id)
@@ -245,7 +245,10 @@ def _sd_of(
             f"See each one's value with --by {level}."
         )
     values = {column: text for column, text in first.record.slice.items() if column != level}
-    name = template and number_name(template, _as_input(reconstructor, first).workings, values)
+    name = template and number_name(
+        template, _as_input(reconstructor, first).workings, values, first.number.lineage
+    )
     inputs = [Input(found.record, found.number, None) for found in group]
     fresh = derived_number(SD, {"x": inputs}, name=name, label=f"sd({first.number.metric})", across=level)
-    return ComputedNumber(None, fresh.record, fresh.number, tuple(group))
+    number = fresh.number.model_copy(update={"lineage": first.number.lineage})
+    return ComputedNumber(None, fresh.record, number, tuple(group))
