@@ -13,7 +13,7 @@ from evalledger.pairing.bridges import RunPair, SharedRun
 from evalledger.pairing.content import BridgeCandidates
 from evalledger.pairing.paired import Difference
 from evalledger.statistics.aggregate import sentence
-from evalledger.statistics.protocol import Inputs, Recomputed, Statistic
+from evalledger.statistics.protocol import Inputs, Locate, Recomputed, Statistic
 from evalledger.views.wording import counted
 from evalledger_schemas.comparisons import Paired
 from evalledger_schemas.numbers import REVISION, Number
@@ -35,6 +35,15 @@ class PairedDifference(Statistic[tuple[Difference, Paired]]):
             raise InputError("no shared item has a value on both sides")
         tolerance = difference.b.plan.tolerance * max(abs(test.a), abs(test.b))
         return Recomputed(record, difference_number(record, difference, test), (difference, test), tolerance)
+
+    def sql(
+        self, inputs: Inputs, record: NumberRecord, locate: Locate | None = None, dialect: str = "duckdb"
+    ) -> str | None:
+        from evalledger.statistics.queries import difference_query
+
+        return difference_query(
+            inputs, record, _paired_rows(inputs.runs_for(record), record), locate, dialect
+        )
 
     def describe(self, inputs: Inputs, fresh: Recomputed[tuple[Difference, Paired]]) -> str:
         difference, test = fresh.workings
