@@ -172,3 +172,11 @@ def test_agreement_takes_computed_slices(ledger):
     found = ledger.agreement("r", by="yaw:40", statistic="raw_agreement", name="{checkpoint}/{yaw}").rows[1:]
     assert {row.number.name: row.number.value for row in found} == {"m/below 40": 1, "m/40 and above": 0}
     assert ledger.verify().ok
+
+
+def test_a_table_takes_bins(ledger):
+    record_poses(ledger, "a", yaws=YAWS)
+    record_poses(ledger, "b", gain=1)
+    table = ledger.table(by="yaw:q2", columns="yaw", where="yaw IS NOT NULL", missing="exclude")
+    assert [column.fields["yaw"] for column in table.columns] == ["below 2.5", "2.5 and above"]
+    assert [[cell.value for cell in row.cells] for row in table.rows] == [[1.5, 5.5], [1.5, 6.5]]

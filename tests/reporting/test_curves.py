@@ -122,3 +122,10 @@ def test_published_values_are_marked_as_having_no_evidence(ledger):
     }
     ledger.export("plot", *claims, figure="intervals", output="published.svg")
     assert Path("published.svg").read_text().count("(published)") == 2
+
+
+def test_the_step_is_read_from_checkpoint_names_that_hold_other_numbers(ledger):
+    for model in ("p-70m", "p-410m"):
+        for step in ("500", "2k"):
+            record(ledger, model, step, checkpoint=f"{model}@step{step}")
+    assert lines(chart_of(ledger, x="checkpoint")) == {"p-70m": [[500, 2000]], "p-410m": [[500, 2000]]}

@@ -114,6 +114,8 @@ def test_a_data_frame_has_each_rows_lineage_and_settings(ledger, monkeypatch):
             ["a@1", "quiz", "judge", 1],
             ["b@1", "quiz", "judge", 2.5],
         ]
+    for cells in (ledger.table("a", "b", metric="f1"), ledger.table("a", "b", metric="f1", rows="step")):
+        assert cells.to_pandas()[["evaluator", "step"]].values.tolist() == [["judge", 1], ["judge", 2.5]]
     assert report.to_pandas().loc[0, ["value", "setting:value", "gen.stop"]].tolist() == [1, "x", '["."]']
     assert set(ledger.explain_units("n/b").to_pandas()["checkpoint"]) == {"b@1"}
     assert ledger.compare("n/a", "n/b", "n/a").to_pandas()["step"].tolist() == [1, 2.5, 1]

@@ -62,7 +62,7 @@ def curve_charts(store: Store, subjects: Sequence[str], options: CurveOptions) -
     """A chart for each metric, with a line for each series over the setting `options.x`."""
     setting, catalog = options.x or "", store.catalog()
     points = [_point(catalog, *found, setting) for found in _numbers(store, subjects, options)]
-    points, axis = _placed(points, setting, logarithmic=options.log_x)
+    points, axis = _placed(_as_steps(points, setting), setting, logarithmic=options.log_x)
     return [
         _chart(metric, _series(of_metric, setting, options.series), axis)
         for metric, of_metric in _grouped(points, lambda point: point.number.metric).items()
@@ -118,7 +118,8 @@ def _point(
     if setting not in fields:
         raise InputError(
             f"--x: {number.name or number.run!r} has no setting {setting!r}. {suggestion(setting, fields)} "
-            f"A run gets one with `evl record --set {setting}=1000`."
+            f"A run gets one with `evl record --set {setting}=1000`. "
+            "For a step in its checkpoint's name, give --x checkpoint."
         )
     runs = [catalog.get(run_id, Run).record for run_id in record.runs]
     content: dict[str, Hashable] = {
@@ -165,16 +166,44 @@ def _amount(count: re.Match[str]) -> float:
     return float(count[1]) * _MULTIPLES[(count[2] or "").lower()]
 
 
+def _steps(texts: Sequence[str]) -> list[re.Match[str]] | None:
+    """The number in each text that says how far along it is, as in `step500` and `pythia-70m@step2k`."""
+    counts = [list(_COUNT.finditer(text)) for text in texts]
+    if not all(counts) or any(_amount(count) == math.inf for found in counts for count in found):
+        return None
+    # It is the last one that leaves some texts alike without it.
+    for place in range(1, min(map(len, counts)) + 1):
+        steps = [found[-place] for found in counts]
+        if len(set(map(_stem, steps))) < len(texts):
+            return steps
+    return None
+
+
+def _stem(step: re.Match[str]) -> str:
+    return f"{step.string[: step.start()]}*{step.string[step.end() :]}"
+
+
+def _as_steps(points: Sequence[_Point], setting: str) -> Sequence[_Point]:
+    """Where the setting is text around a number, the points at that number, with the rest as a field."""
+    texts = list({point.setting for point in points})
+    if _amounts(texts) or not (steps := _steps(texts)):
+        return points
+    found = dict(zip(texts, steps, strict=True))
+    return [
+        replace(
+            point,
+            setting=f"{_amount(found[point.setting]):.15g}",
+            fields={setting: _stem(found[point.setting])} | point.fields,
+        )
+        for point in points
+    ]
+
+
 def _amounts(texts: Sequence[str]) -> list[float] | None:
-    """The texts as numbers, if they are, or if they differ in just one number, as `step500` and `step2k` do."""
     with suppress(ValueError):
         if all(map(math.isfinite, values := [float(text) for text in texts])):
             return values
-    if len({_COUNT.sub("0", text) for text in texts}) > 1:
-        return None
-    columns = zip(*(map(_amount, _COUNT.finditer(text)) for text in texts), strict=True)
-    varying = [list(column) for column in columns if len(set(column)) > 1 and max(column) < math.inf]
-    return varying[0] if len(varying) == 1 else None
+    return None
 
 
 def _placed(points: Sequence[_Point], setting: str, *, logarithmic: bool) -> tuple[list[_Point], Scale]:
@@ -212,7 +241,7 @@ def _without_step(points: Sequence[_Point], field: str) -> Iterator[dict[str, st
         found = [
             count for count in _COUNT.finditer(name) if _amount(count) in steps and name not in recurring
         ]
-        yield {field: f"{name[: found[-1].start()]}*{name[found[-1].end() :]}"} if found else {}
+        yield {field: _stem(found[-1])} if found else {}
 
 
 def _telling_fields(points: Sequence[_Point]) -> list[str]:
@@ -288,12 +317,9 @@ def _with_definitions(lines: Sequence[tuple[str, list[_Point]]]) -> Iterator[tup
         return {point.definition[part]: point.names[part] for point in points}
 
     def differs(part: str) -> bool:
-        # Lines on different datasets are labelled so already.
-        alike = _grouped(
-            (points[0] for _, points in lines),
-            lambda point: point.fields.get(part) if part == "dataset" else None,
-        )
-        return len({tuple(course(points, part)) for _, points in lines}) > len(alike)
+        """Among lines on one dataset. Those on two are not read against each other."""
+        courses = {(points[0].fields.get("dataset"), tuple(course(points, part))) for _, points in lines}
+        return len(courses) > len({dataset for dataset, _ in courses})
 
     parts = list(filter(differs, lines[0][1][0].definition))
     for label, points in lines:

@@ -20,6 +20,7 @@ _FILLS = {**_COLOURS, "aside": "#fdf5ea", "faint": "#b5c8ef"}
 _QUIET, _RULE = "#586170", "#e2e5ea"
 _WIDTH, _ROW, _COLUMN = 6.0, 0.27, 0.95  # inches
 _LONGEST_LABEL = 60
+_MOST_ACROSS = 56  # characters of tick labels that fit side by side
 _SHAPES, _MOST_MARKERS = "os^DvPX", 40
 _STYLE: Any = {
     "font.size": 9,
@@ -120,6 +121,8 @@ def _across(axes: Axes, x: Scale | Bands) -> None:
     if isinstance(x, Scale):
         _scaled(axes.xaxis, x)
         axes.set_xlim(x.low, x.high)
+        if sum(len(text) for _, text in x.ticks) > _MOST_ACROSS:
+            axes.set_xticklabels([_short(text) for _, text in x.ticks], rotation=30, ha="right")
     else:
         heads = [textwrap.fill(_short(label).replace("=", "= "), 15).replace("= ", "=") for label in x.labels]
         axes.set_xticks(_middles(x), heads, color=_QUIET, size=8)

@@ -61,7 +61,7 @@ class _ItemSide:
             firsts = rows.rows_in(matched.rows, rows.starts(matched.level))
             values, of_slice = np.full(len(matched.shared), np.nan), values
             values[owners(matched.rows.starts(matched.level), firsts)] = of_slice
-        return values[matched.units]
+        return values if matched.items is matched.shared else values[matched.units]
 
     @cached_property
     def values(self) -> Floats:
@@ -159,9 +159,9 @@ class _PartItems:
             self.rising_is_better
         ]
         gaps, noise = self.differences, _ROUNDING * np.abs(self._a.values)
-        outcomes = np.full(self._count, _STAYED, np.int8)
-        outcomes[gaps > noise] = rose
-        outcomes[gaps < -noise] = fell
+        # Arithmetic on masks is several times quicker than assigning through them.
+        up, down = (gaps > noise).view(np.int8), (gaps < -noise).view(np.int8)
+        outcomes: NDArray[np.int8] = _STAYED + up * (rose - _STAYED) + down * (fell - _STAYED)
         if (unknown := np.isnan(gaps)).any():
             outcomes[unknown] = np.where(self._a.eligible() | self._b.eligible(), _MISSING, _INELIGIBLE)[
                 unknown
@@ -233,7 +233,7 @@ class ItemChanges:
         """How many items had each outcome. A direction's two outcomes, and `stayed`, are there even at 0."""
         totals = Counter[ItemOutcome]()
         for part in self._parts:
-            found = np.bincount(part.outcomes, minlength=len(OUTCOMES)).tolist()
+            found = [int(np.count_nonzero(part.outcomes == code)) for code in range(len(OUTCOMES))]
             moves = (_HIGHER, _LOWER) if part.rising_is_better is None else (_IMPROVED, _REGRESSED)
             codes: list[int] = [*moves, _STAYED, *(code for code in (_MISSING, _UNDEFINED) if found[code])]
             for code in codes:

@@ -15,6 +15,7 @@ from evalledger_schemas.comparisons import Comparison, FamilyComparison, History
 from evalledger_schemas.distances import Distances
 from evalledger_schemas.explanations import Report, UnitSummaries
 from evalledger_schemas.numbers import Lineage, Number
+from evalledger_schemas.tables import ResultsTable, TableCell
 
 _TYPES = {str: pa.string(), float: pa.float64(), int: pa.int64(), bool: pa.bool_()}
 _NAMES = ("checkpoint", "dataset", "evaluator", "references")
@@ -37,13 +38,17 @@ def arrow_table(result: object) -> pa.Table:
         name: pa.array([row[at] for row in table.rows], _TYPES[kind])
         for at, (name, kind) in enumerate(zip(table.columns, table.types, strict=True))
     }
+    # A results table has, as text, the settings that head its rows and columns.
+    headings = (*result.rows, *result.columns) if isinstance(result, ResultsTable) else ()
+    headed = {field for heading in headings for field in heading.fields} - {"value", "metric", "run", "name"}
     for suffix, lineages in _lineages(result, len(table.rows)).items():
         for name in _NAMES:
             columns.setdefault(
                 name + suffix, pa.array([found.names.get(name) for found in lineages], pa.string())
             )
         for key, cells in _settings(lineages):
-            columns[f"setting:{key}{suffix}" if key + suffix in columns else key + suffix] = cells
+            taken = key + suffix in columns and key not in headed
+            columns[f"setting:{key}{suffix}" if taken else key + suffix] = cells
     return pa.table(columns)
 
 
@@ -68,8 +73,10 @@ def _lineages(result: object, rows: int) -> dict[str, Sequence[Lineage]]:
     }
 
 
-def _numbers(result: object, rows: int) -> dict[str, Sequence[Number | None]]:
+def _numbers(result: object, rows: int) -> dict[str, Sequence[Number | TableCell | None]]:
     match result:
+        case ResultsTable():
+            return {"": [cell for row in result.rows for cell in row.cells if cell]}
         case Report() | Distances():
             return {"": result.numbers}
         case Released():
