@@ -11,6 +11,8 @@ import pytest
 from scipy import stats
 
 from evalledger import InputError, Ledger
+from evalledger.statistics.reconstruct import Reconstructor
+from evalledger.store import Store
 
 COUNT = 20
 RNG = np.random.default_rng(7)
@@ -145,8 +147,9 @@ def test_the_sd_over_seeds_is_that_of_their_means(ledger, options):
     assert ledger.report("all", name="sd/{run}", **options).value == pytest.approx(0.01)
     assert duckdb.sql(ledger.explain_sql("sd/all")).fetchall()[0][0] == pytest.approx(0.01)
     ledger.report("all", unit="item", name="mean")
-    Path("paper.md").write_text("It varies by 0.010<!-- evl[sd]: mean -->, or 0.010<!-- evl: sd/all -->.\n")
-    assert ledger.audit("paper.md").ok and ledger.verify().ok
+    reconstructor = Reconstructor(Store.open(ledger.path))
+    assert reconstructor.recompute(reconstructor.catalog.resolve("mean")).number.sd == pytest.approx(0.01)
+    assert ledger.verify().ok
     with pytest.raises(InputError, match="evl report --name"):
         ledger.compare("all", "all", **options)
 

@@ -17,7 +17,15 @@ class Published(Statistic[Claim]):
 
     def describe(self, inputs: Inputs, fresh: Recomputed[Claim]) -> str:
         error = f", with a standard error of {fresh.number.se:g}" if fresh.number.se else ""
-        return f"A published value of {fresh.number.metric}{error}. It has no evidence here, and was not recomputed."
+        check, standing = (
+            inputs.catalog.claim_check(fresh.number.id),
+            "It has no evidence here, and was not recomputed",
+        )
+        if check.number:
+            standing = f"Its rows give it as {inputs.catalog.get(check.number, NumberRecord).label}, which has evidence"
+        elif check.recomputed is not None:
+            standing = f"It has no evidence here: its run's rows give {check.recomputed:.6g}"
+        return f"A published value of {fresh.number.metric}{error}. {standing}."
 
     def direction(self, runs: Runs, record: NumberRecord, given: GivenDirections = NOT_GIVEN) -> bool | None:
         claim = runs.catalog.get(record.inputs["claim"], Claim).record
