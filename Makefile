@@ -28,6 +28,7 @@ bench-scale: $(VENV)/.dev
 
 bench-coverage: $(VENV)/.dev
 	$(BIN)/python benchmarks/bench_interval_coverage.py
+	$(BIN)/python benchmarks/bench_derived_coverage.py
 	$(BIN)/python benchmarks/bench_gate.py
 	$(BIN)/python benchmarks/bench_distance_coverage.py
 	$(BIN)/python benchmarks/bench_agreement.py coverage
