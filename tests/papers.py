@@ -4,7 +4,7 @@ from pathlib import Path
 
 from evalledger.statistics.reconstruct import Reconstructor
 from evalledger.store import Store
-from evalledger.trust.manuscripts.checks import manuscript_findings
+from evalledger.trust.manuscripts.checks import Review
 from evalledger.trust.manuscripts.reading import read_manuscripts
 
 AWKWARD_NAMES = [
@@ -41,11 +41,8 @@ def write(path, text):
 def findings(*paths):
     store = Store.open()
     reconstructor = Reconstructor(store)
-    return list(
-        manuscript_findings(
-            read_manuscripts(paths), store.catalog(), lambda number: reconstructor.recompute(number).number
-        )
-    )
+    review = Review(read_manuscripts(paths), store)
+    return list(review.findings(lambda number: reconstructor.recompute(number).number))
 
 
 def places(*paths):

@@ -4,13 +4,14 @@ import pytest
 
 from evalledger.errors import InputError
 from evalledger.store import Store
-from evalledger.trust.manuscripts.checks import bind
+from evalledger.trust.manuscripts.checks import Review
+from evalledger.trust.manuscripts.editing import bind
 from evalledger.trust.manuscripts.reading import read_manuscripts
 from papers import AWKWARD_NAMES, findings, name_number, write
 
 
 def bind_in(*paths):
-    return bind(read_manuscripts(paths), Store.open().catalog())
+    return bind(Review(read_manuscripts(paths), Store.open()), Store.open())["bound"]
 
 
 @pytest.mark.parametrize(
@@ -93,7 +94,7 @@ def test_an_edit_made_meanwhile_is_kept(study):
     manuscripts = read_manuscripts([write("p.tex", "73.1")])
     write("p.tex", "Now 73.1")
     with pytest.raises(InputError, match="changed during the audit"):
-        bind(manuscripts, Store.open().catalog())
+        bind(Review(manuscripts, Store.open()), Store.open())
     assert Path("p.tex").read_text() == "Now 73.1"
 
 

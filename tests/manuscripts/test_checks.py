@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from evalledger.store import Store
-from evalledger.trust.manuscripts.checks import cited_numbers
+from evalledger.trust.manuscripts.checks import Review
 from evalledger.trust.manuscripts.reading import read_manuscripts
 from papers import findings, name_number, places, write
 
@@ -204,7 +204,7 @@ def test_the_macros_of_a_release_keep_its_numbers(study, paper):
     study.export("tex", "v1", output="numbers.tex")
     name_number(study, "ours", 0.8, 0.9, supersede=True)
     assert findings(paper) == []
-    ((_, cited),) = cited_numbers(read_manuscripts([paper]), Store.open().catalog())
+    ((cited, *_),) = Review(read_manuscripts([paper]), Store.open()).cited()
     assert cited.id == released.numbers["ours"].id
 
 

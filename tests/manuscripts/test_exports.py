@@ -92,7 +92,7 @@ def test_a_difference_is_exported_with_its_p(study):
         (("p",), "0.048"),  # t = 0.079 / 0.006 on one degree of freedom: 1 - 2 atan(t) / pi
     }
     assert findings("t.md") == []
-    assert "gain" in study.export("methods", "gain").text
+    assert "ours minus base" in study.export("methods", "gain").text
 
 
 @pytest.mark.parametrize("form", ["tex", "table", "methods"])
@@ -159,6 +159,16 @@ def test_methods(ledger):
     for path in ("m.tex", "m.md"):
         ledger.export("methods", output=path)
         assert findings(path) == []
+
+
+def test_methods_puts_expressions_in_words(ledger):
+    rows = {"clip": [1, 2, 3], "face_sim": [0.2, 0.5, 0.9], "yaw": [10, -20, 60]}
+    ledger.record(rows, name="r", levels="clip", metrics="face_sim")
+    ledger.report("r", value="face_sim >= 0.3", where="abs(yaw) < 45 or not (yaw between 0 and 90)", name="x")
+    text = ledger.export("methods", "x").text
+    assert "the share of 2 clips in which face sim is at least 0.3" in text
+    assert "the absolute value of yaw is below 45 or it is not so that yaw is between 0 and 90" in text
+    assert not set(text) & set("<>=_")
 
 
 def test_what_was_retracted_is_not_published_or_suggested(study, evl):

@@ -1,189 +1,378 @@
-"""A manuscript's figures against the ledger's numbers.
+"""A review of manuscripts: which number each figure is, and every finding about them.
 
-The findings are `mismatch`, `unknown-number`, `stale-macros`, `unread` and `unbound`. `audit --bind` writes the
-bindings that can only mean one thing, and changes no other byte.
+Figures are matched first, by the recorded results. The audit then recomputes those numbers, and the findings follow.
 """
 
-import re
-from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from fractions import Fraction
-from functools import cached_property
-from pathlib import Path
+from functools import cache, cached_property
+from typing import get_args
 
 from evalledger.errors import InputError, listing, near_match, notices, suggestion
-from evalledger.store import Catalog, Stored
-from evalledger.store.files import save, storage_errors
+from evalledger.store import Catalog, Store, Stored
+from evalledger.trust.manuscripts.arithmetic import arithmetic_findings
+from evalledger.trust.manuscripts.candidates import Candidates
+from evalledger.trust.manuscripts.claims import SIGNIFICANT, Claims, ValueOf
+from evalledger.trust.manuscripts.emphasis import emphasis_findings
 from evalledger.trust.manuscripts.figures import (
     IGNORE,
     Binding,
     Manuscripts,
+    Occurrence,
     Paper,
-    Role,
-    SourceFile,
+    Standing,
     TypedFigure,
-    Unbound,
     Unread,
+    figures_in,
 )
+from evalledger.trust.manuscripts.lone import MOST_LISTED, NumberIndex
 from evalledger.trust.manuscripts.macros import (
     CLAIMS,
-    EVLIS_DEFINITION,
+    MARKS,
     QUANTITIES,
     SPREADS,
     STYLES,
     Lines,
     MacroEntry,
-    bound,
+    as_typed,
     cited_value,
     definitions,
     entry_lines,
     factors,
+    is_earlier_head,
+    printed_by_macro,
     quantity_in,
     read_back,
-    rounded,
     shown,
     shows,
 )
-from evalledger.trust.manuscripts.wording import Span, Surroundings, Vocabulary, Wording, words_in
-from evalledger_schemas.audits import Finding
+from evalledger.trust.manuscripts.matching import TableMatch, Trace, mislabelled, trace_companions
+from evalledger.trust.manuscripts.prose import ProseCheck, Sentence, count_findings, sentences_of
+from evalledger.trust.manuscripts.tables import Table, read_tables
+from evalledger.trust.manuscripts.wording import Wording
+from evalledger.views.wording import rounded
+from evalledger_schemas.audits import Figures, Finding
 from evalledger_schemas.numbers import Number
-from evalledger_schemas.records import NumberRecord, Release
+from evalledger_schemas.records import Dataset, NumberRecord, Release, Run
 
-_Edits = dict[tuple[int, int], str]
-_QUANTITIES_OF: dict[Role, tuple[str, ...]] = {
-    "value": ("value", "baseline"),
-    "end": ("value", "low", "high"),
-    "spread": SPREADS,
-    "p": ("p",),
-    "count": ("n",),
-    "whole": ("n", "value"),
-}
 _MOST_SUGGESTIONS = 20
-ValueOf = Callable[[Stored[NumberRecord]], Number | None]
+Cited = tuple[Stored[NumberRecord], str, str | None, bool]
+"""A number, the place that cites it, the table that it stands in, and whether its uncertainty is what is shown."""
 
 
-def cited_numbers(manuscripts: Manuscripts, catalog: Catalog) -> list[tuple[Binding, Stored[NumberRecord]]]:
-    """Each binding that names a known number, with that number."""
-    return [cited for paper in manuscripts.papers for cited in _CitedNumbers(paper, catalog).known()]
+class Review:
+    """The papers of one audit, with their figures matched to the numbers of a ledger."""
+
+    def __init__(self, manuscripts: Manuscripts, store: Store) -> None:
+        self.store, self.catalog = store, store.catalog()
+        self.index = NumberIndex(self.catalog)
+        self.papers = [PaperReview(paper, self.catalog) for paper in manuscripts.papers]
+        self.bindings = len(manuscripts.bindings)
+        labels = (
+            line.label
+            for paper in self.papers
+            for table in paper.tables
+            for lines, _ in table.axes
+            for line in lines
+        )
+        bound = (trace.number for paper in self.papers for trace in paper.traces.values())
+        self.candidates = Candidates(store, labels, bound)
+        for paper in self.papers:
+            paper.match(self.candidates, self.index, Claims(store, lambda number: None))
+
+    def cited(self) -> Iterator[Cited]:
+        """Each use of a number, bound or matched."""
+        return (cited for paper in self.papers for cited in paper.cited())
+
+    def findings(self, value_of: ValueOf) -> Iterator[Finding]:
+        """Check every binding, macro file, table and sentence.
+
+        `value_of` recomputes a number. Where it cannot, it gives None and its caller reports that.
+        """
+        earlier: set[Finding] = set()
+        for paper in self.papers:
+            found = list(paper.findings(Claims(self.store, value_of), self.index, value_of))
+            found.sort(key=paper.reading_order)
+            yield from (finding for finding in found if finding not in earlier)  # papers may share a file
+            earlier.update(found)
+
+    def figures(self) -> Figures:
+        """How far the figures were checked, once the findings are made."""
+        standings = {key: found for paper in self.papers for key, found in paper.standings().items()}
+        return Figures(**Counter[str](standings.values()))
+
+    def bindable(self) -> int:
+        """How many figures `--bind` would bind."""
+        return len({shown.key for paper in self.papers for shown in paper.bindable(self.catalog)})
 
 
-def manuscript_findings(manuscripts: Manuscripts, catalog: Catalog, value_of: ValueOf) -> Iterator[Finding]:
-    """Check every binding, macro file and unbound figure.
+class PaperReview:
+    """One paper, with the number that each of its figures is bound or matched to."""
 
-    `value_of` recomputes a number. Where it cannot, it gives None and its caller reports that.
-    """
-    candidates = _NumberIndex(catalog)
-    earlier: set[Finding] = set()
-    for paper in manuscripts.papers:
-        citations = _CitedNumbers(paper, catalog)
-        found = [
-            *_stale_macros(paper, citations, catalog, value_of),
-            *(
-                finding
-                for binding in paper.bindings
-                for finding in _binding_findings(binding, citations, value_of)
-            ),
-            *(_unread(inclusion) for inclusion in paper.unread if not inclusion.ignored),
-            *(_unbound(figure, candidates) for figure in paper.unbound),
-        ]
-        yield from (finding for finding in found if finding not in earlier)  # papers may share a file
-        earlier.update(found)
+    def __init__(self, paper: Paper, catalog: Catalog) -> None:
+        self.paper, self._catalog = paper, catalog
+        self.citations = _CitedNumbers(paper, catalog)
+        self.traces: dict[Occurrence, Trace] = {}
+        self.suggestions: dict[Occurrence, Trace] = {}
+        """Figures that only one number gives, though no word names it. `--bind` takes them, and the audit does not."""
+        self._found: list[Finding] = []
+        self._comparisons: list[tuple[Sentence, list[tuple[Stored[NumberRecord], int | None]]]] = []
+        for found in paper.occurrences:
+            if (binding := found.binding) and (number := self.citations.number(binding.name)):
+                self.traces[found] = Trace(number, number.label, quantity_in(binding.options))
+                if binding.typed is None and (
+                    text := printed_by_macro(catalog.result(number.id), binding.options)
+                ):
+                    printed = next(figures_in(text))
+                    found.figure = replace(found.figure, text=printed.text, printed=printed.printed)
+        self.tables = read_tables(paper)
+        self._table_of = {
+            found: table
+            for table in self.tables
+            for entry in table.entries
+            for found in (entry.shown, *filter(None, [entry.spread]), *entry.notes)
+        }
+        self._sentences = sentences_of(found for found in paper.occurrences if found not in self._table_of)
 
-
-def bind(manuscripts: Manuscripts, catalog: Catalog) -> list[str]:
-    """Bind each unbound figure that can only be one number, and return the place of each binding written."""
-    candidates = _NumberIndex(catalog)
-    files: dict[Path, tuple[SourceFile, _Edits]] = {}
-    for paper in manuscripts.papers:
-        citations = _CitedNumbers(paper, catalog)
-        edited = False
-        for unbound, only in _certain_matches(paper, candidates, catalog):
-            if unbound.slot:
-                typed = unbound.source.text[unbound.slot[0] : unbound.slot[1]]
-                edits = files.setdefault(unbound.source.path.resolve(), (unbound.source, {}))[1]
-                edits[unbound.slot] = bound(
-                    unbound.source.language, typed, _binding_name(only, unbound, citations), only.quantity
-                )
-                edited = True
-        defined = paper.macro_files or any("\\evlis" in source.text for source in paper.sources)
-        if edited and paper.complete and not defined:
-            notices.warning(
-                f"{paper.sources[0].shown_path} now needs \\evlis. Load the file that `evl export tex` writes, "
-                f"or put {EVLIS_DEFINITION} in the preamble."
+    def match(self, candidates: Candidates, index: NumberIndex, claims: Claims) -> None:
+        """Match the tables, then the sentences, then the figures that are left."""
+        for table in self.tables:
+            self._found += mislabelled(table, self.traces, candidates)
+            if not all(entry.shown.binding for entry in table.entries):
+                match = TableMatch(table, candidates)
+                self._found += match.findings()
+                self.traces |= match.traces
+            self._found += trace_companions(
+                table, self.traces, lambda trace: self._catalog.result(trace.number.id)
             )
-    for source, _ in files.values():
-        _require_unchanged(source)
-    for source, edits in files.values():
-        save(source.path, _encoded(_edited(source.text, edits)))
-    return [source.where(start) for source, edits in files.values() for start, _ in sorted(edits)]
+        prose = ProseCheck(self.tables, self.traces)
+        for sentence in self._sentences:
+            self._found += prose.findings(sentence)
+        for figures in self._lone_figures():
+            for found, lone, named in index.certain(figures):
+                (self.traces if named else self.suggestions)[found] = Trace(
+                    lone.number, lone.number.label, lone.quantity
+                )
+        for found, trace in list(self.traces.items()):
+            value = None if trace.verified else self._catalog.result(trace.number.id).value
+            if value is not None and not any(
+                shows(found.figure, "value", value, scale) for scale in factors("value")
+            ):
+                del self.traces[found]
+        self._match_counts()
+        self._match_comparisons(claims)
 
+    def _lone_figures(self) -> Iterator[list[tuple[Occurrence, Wording]]]:
+        loose = {found for found in self.paper.unbound if found not in self.traces}
+        for table in self.tables:
+            for entry in table.entries:
+                cell = (entry.shown, entry.spread, *entry.notes)
+                yield [(found, table.wording(entry)) for found in cell if found in loose]
+        for sentence in self._sentences:
+            yield [
+                (found, wording)
+                for found in sentence.figures
+                if found in loose and (wording := found.surroundings.of(found.figure.digits[0]))
+            ]
 
-@dataclass(frozen=True)
-class _NumberQuantity:
-    """A quantity of a recorded number that a figure may show."""
-
-    number: Stored[NumberRecord]
-    quantity: str
-    value: float
-
-    def __str__(self) -> str:
-        return (
-            self.number.label if self.quantity == "value" else f"the {self.quantity} of {self.number.label}"
+    def _match_counts(self) -> None:
+        results = {
+            trace.number.id: (trace, self._catalog.result(trace.number.id)) for trace in self.traces.values()
+        }
+        # One number stands for all that have the same counts.
+        distinct = list(
+            {tuple(number.counts.items()): (trace, number) for trace, number in results.values()}.values()
         )
 
+        @cache
+        def known(level: str) -> set[int]:
+            holders = (*self._catalog.every(Run), *self._catalog.every(Dataset))
+            return {
+                self._catalog.table(stored.digest).counts.get(level, -1)
+                for stored in holders
+                if stored.digest
+            }
 
-class _NumberIndex:
-    """Finds the numbers that a figure may show.
+        for sentence in self._sentences if distinct else ():
+            self._found += count_findings(sentence, distinct, self.traces, known)
 
-    It uses recorded results, since a suggestion is checked against the evidence once it is bound.
-    """
+    def _match_comparisons(self, claims: Claims) -> None:
+        """Find the difference of each sentence on significance: one that it cites, or whose sides it names."""
+        paper, catalog = self.paper, self._catalog
+        stated = {
+            (binding.position[0], binding.position[0].sentence(binding.position[1]))
+            for binding in paper.bindings
+            if binding.is_comparison and binding.position
+        }
+        with_figures = {(sentence.surroundings, sentence.span): sentence for sentence in self._sentences}
+        spans = dict.fromkeys(
+            (visible.surroundings, span)
+            for visible in paper.texts
+            for phrase in SIGNIFICANT.finditer(visible.surroundings.text)
+            if (span := visible.surroundings.sentence(phrase.start()))
+            and paper.is_prose(visible, phrase.end() - 1)
+        )
+        differences = (
+            [number for number in catalog.current(NumberRecord) if number.record.statistic == "difference"]
+            if spans
+            else []
+        )
+        for key in (key for key in spans if key not in stated):
+            sentence = with_figures.get(key) or Sentence(*key, [])
+            beside: list[tuple[Stored[NumberRecord], int | None]] = [
+                (trace.number, found.figure.span[0])
+                for found in sentence.figures
+                if (trace := self.traces.get(found) or self.suggestions.get(found))
+                if catalog.result(trace.number.id).p is not None and not trace.quantity.startswith("count")
+            ]
+            if not beside:
+                beside = [(number, None) for number in claims.named_in(sentence, differences)]
+            if beside:
+                self._comparisons.append((sentence, beside))
 
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
-
-    @cached_property
-    def _ascending(self) -> dict[str, list[_NumberQuantity]]:
-        catalog = self._catalog
-        standing = [number for number in catalog.current(NumberRecord) if not catalog.retracted_in(number.id)]
-        results = [(number, catalog.result(number.id)) for number in standing]
-        return {
-            quantity: sorted(
-                (
-                    _NumberQuantity(number, quantity, value)
-                    for number, result in results
-                    if (value := of(result)) is not None
-                ),
-                key=lambda candidate: candidate.value,
+    def cited(self) -> Iterator[Cited]:
+        """Each use of a number, bound or matched."""
+        yield from (
+            (number, binding.where, binding.group, _shows_error(binding))
+            for binding, number in self.citations.known()
+        )
+        for found, trace in self.traces.items():
+            if not found.binding:
+                table, of_interval = (
+                    self._table_of.get(found),
+                    trace.quantity in (*SPREADS, "low", "high", "p"),
+                )
+                yield (
+                    trace.number,
+                    found.where,
+                    table.where if table and trace.quantity == "value" else None,
+                    of_interval,
+                )
+        for sentence, beside in self._comparisons:
+            yield from (
+                (number, self.paper.place_of(sentence.surroundings, sentence.span), None, True)
+                for number, at in beside
+                if at is None
             )
-            for quantity, of in QUANTITIES.items()
+
+    def bindable(self, catalog: Catalog) -> dict[Occurrence, Trace]:
+        """The figures that `--bind` would bind."""
+        return {
+            found: trace
+            for found, trace in (self.suggestions | self.traces).items()
+            if found.slot and not found.binding and trace.agrees and trace.quantity in QUANTITIES
+            if not catalog.retracted_in(trace.number.id)
         }
 
-    def of(self, figure: TypedFigure) -> list[_NumberQuantity]:
-        """The quantities that round to a figure, and that suit its role."""
-        found: dict[tuple[str, str], _NumberQuantity] = {}
-        for quantity in _QUANTITIES_OF[figure.role]:
-            for factor in factors(quantity):
-                for candidate in self._shown_by(figure, quantity, factor):
-                    value = self._catalog.result(candidate.number.id).value if figure.centre else None
-                    if not figure.centre or (
-                        value is not None and shows(figure.centre, "value", value, factor)
-                    ):
-                        found[candidate.number.id, quantity] = candidate
-        return list(found.values())
+    def findings(self, claims: Claims, index: NumberIndex, value_of: ValueOf) -> Iterator[Finding]:
+        """Its errors, and then a warning for each figure that has no number."""
+        paper = self.paper
+        yield from _stale_macros(paper, self.citations, self._catalog, value_of)
+        for binding in paper.bindings:
+            yield from self._binding_findings(binding, claims, value_of)
+        yield from (_unread(inclusion) for inclusion in paper.unread if not inclusion.ignored)
+        yield from self._found
+        for found, trace in self.traces.items():
+            if number := value_of(trace.number):
+                found.note("consistent" if number.published else "traced")
+        for table in self.tables:
+            yield from claims.marks(table, self.traces)
+            yield from self._against_itself(table, claims)
+        for sentence, beside in self._comparisons:
+            where = paper.place_of(sentence.surroundings, sentence.span)
+            for problem in claims.significance(sentence, beside):
+                yield Finding(code="false-claim", severity="error", where=where, message=problem)
+        traced = {found.key for found in self.traces}
+        paragraphs: dict[object, str] = {}
+        for found in paper.unbound:
+            if found.key not in traced:
+                paragraph = found.surroundings, found.surroundings.paragraph(found.figure.digits[0])
+                table = self._table_of.get(found)
+                group = (
+                    f"the table at {table.where}"
+                    if table
+                    else paragraphs.setdefault(paragraph, f"the paragraph at {found.where}")
+                )
+                yield _unbound(found, index, group)
 
-    def _shown_by(self, figure: TypedFigure, quantity: str, factor: int) -> Iterator[_NumberQuantity]:
-        near = self._ascending[quantity]
-        if (printed := figure.printed) and not (quantity == "p" and figure.relation):
-            low, high = ((printed.value + side * printed.last_digit) / factor for side in (-1, 1))
-            near = near[bisect_left(near, low, key=_value) : bisect_right(near, high, key=_value)]
-        return (candidate for candidate in near if shows(figure, quantity, candidate.value, factor))
+    def _against_itself(self, table: Table, claims: Claims) -> Iterator[Finding]:
+        """A cell that the ledger has shown to be wrong is reported once, and not again for what follows from it."""
+        for line in (
+            (*table.rows, *table.columns) if any(entry.shown.marks for entry in table.entries) else ()
+        ):
+            traces = [trace for entry in line.entries.values() if (trace := self.traces.get(entry.shown))]
+            if (
+                len({self._catalog.result(trace.number.id).metric for trace in traces}) == 1
+                and traces[0].quantity == "value"
+            ):
+                line.higher_is_better = claims.direction(traces[0].number)
+        wrong = {
+            entry.shown.where
+            for entry in table.entries
+            if (trace := self.traces.get(entry.shown)) and not trace.agrees
+        }
+        ignored = {entry.shown.where for entry in table.entries if entry.shown.ignored}
+        yield from (finding for finding in arithmetic_findings(table) if finding.where not in wrong | ignored)
+        yield from (finding for finding in emphasis_findings(table) if finding.where not in ignored)
+
+    def _binding_findings(self, binding: Binding, claims: Claims, value_of: ValueOf) -> Iterator[Finding]:
+        code, problem = "mismatch", None
+        if (stored := self.citations.number(binding.name)) is None:
+            code = "unknown-number"
+            cause = self.citations.why_unknown(binding.name)
+            problem = f"{cause} Correct the name, or record it with `evl report --name`."
+        elif binding.is_comparison:
+            code, problem = (
+                "false-claim",
+                _unknown_option(binding, stored.label) or claims.comparison(binding, stored),
+            )
+        elif number := value_of(stored):
+            problem = _mismatch(
+                binding, stored.label, claims.with_sd(stored, number) if _may_cite_sd(binding) else number
+            )
+            if not problem and set(binding.options) & set(MARKS) and binding not in self._in_cells:
+                code, problem = (
+                    "false-claim",
+                    "This mark is on no value of a table, so it has no rivals. Remove it.",
+                )
+        if problem:
+            yield Finding(code=code, severity="error", where=binding.where, message=problem)
+
+    @cached_property
+    def _in_cells(self) -> set[Binding | None]:
+        return {entry.shown.binding for table in self.tables for entry in table.entries}
+
+    def reading_order(self, finding: Finding) -> tuple[int, int]:
+        """A key that sorts findings by file and line."""
+        path, _, line = finding.where.rpartition(":")
+        return self._files.get(path, 0), int(line)
+
+    @cached_property
+    def _files(self) -> dict[str, int]:
+        return {source.shown_path: place for place, source in enumerate(self.paper.sources)}
+
+    def standings(self) -> dict[object, Standing]:
+        """How far each typed figure was checked, wherever it occurs."""
+        counted = [
+            found
+            for found in self.paper.occurrences
+            if found.binding or (found.is_result and not found.ignored)
+        ]
+        counted.sort(key=lambda found: get_args(Standing).index(found.standing), reverse=True)
+        return {found.key: found.standing for found in counted}
 
 
-def _value(candidate: _NumberQuantity) -> Fraction:
-    return Fraction(repr(candidate.value))
+def _shows_error(binding: Binding) -> bool:
+    return any(figure.role == "spread" for figure in binding.figures) or bool(
+        {"low", "high", "se", "margin", "p"} & set(binding.options)
+    )
+
+
+def _may_cite_sd(binding: Binding) -> bool:
+    return "sd" in binding.options or len(binding.figures) > 1
 
 
 class _CitedNumbers:
@@ -193,6 +382,7 @@ class _CitedNumbers:
         self._paper, self._catalog = paper, catalog
         self._suggested = 0
         self.macro_files = [(source, *read_back(source)) for source in paper.macro_files]
+        self.number = cache(self._number)
         self.exported = {entry.name: entry for _, _, entries in self.macro_files for entry, _ in entries}
 
     def known(self) -> Iterator[tuple[Binding, Stored[NumberRecord]]]:
@@ -201,7 +391,7 @@ class _CitedNumbers:
             (binding, number) for binding in self._paper.bindings if (number := self.number(binding.name))
         )
 
-    def number(self, name: str) -> Stored[NumberRecord] | None:
+    def _number(self, name: str) -> Stored[NumberRecord] | None:
         """The number that a name means in this paper, if any."""
         if (entry := self.exported.get(name)) and entry.release_id and (frozen := self.meant_by(entry)):
             return frozen
@@ -243,7 +433,7 @@ def _stale_macros(
 ) -> Iterator[Finding]:
     """Find where a paper's macro files differ from what an export would write now."""
     for source, head, entries in citations.macro_files:
-        if line := _first_difference(head, definitions()):
+        if not is_earlier_head(head) and (line := _first_difference(head, definitions())):
             yield _stale(
                 f"{source.shown_path}:{line}", "The definitions were edited, or are another version's."
             )
@@ -270,6 +460,10 @@ def _outdated(
         return lines[0][0], f"The ledger has no number {entry.name!r}."
     if meant.id != entry.number_id:
         return lines[0][0], f"{entry.name!r} now names another number than when this file was written."
+    if not catalog.result(
+        meant.id
+    ).sd:  # one over a level of seeds is not stored, and is checked where it is cited
+        lines = [line for line in lines if not line[1].startswith(r"\evlfigure{sd}")]
     # Whether a cited number's recorded result still recomputes is the check `not-reproduced`.
     line = _first_difference(lines, entry_lines(entry, catalog.result(meant.id)))
     if line and (fresh := value_of(meant)):
@@ -291,22 +485,19 @@ def _stale(where: str, cause: str) -> Finding:
     return Finding(code="stale-macros", severity="error", where=where, message=message)
 
 
-def _binding_findings(binding: Binding, citations: _CitedNumbers, value_of: ValueOf) -> Iterator[Finding]:
-    if (stored := citations.number(binding.name)) is None:
-        message = (
-            f"{citations.why_unknown(binding.name)} Correct the name, or record it with `evl report --name`."
-        )
-        yield Finding(code="unknown-number", severity="error", where=binding.where, message=message)
-    elif (number := value_of(stored)) and (problem := _mismatch(binding, stored.label, number)):
-        yield Finding(code="mismatch", severity="error", where=binding.where, message=problem)
+def _unknown_option(binding: Binding, name: str) -> str | None:
+    known = [*QUANTITIES, *STYLES, *CLAIMS]
+    unknown = [option for option in binding.options if option not in known]
+    return (
+        f"The binding of {name!r} has the unknown option {unknown[0]!r}. {suggestion(unknown[0], known)}"
+        if unknown
+        else None
+    )
 
 
 def _mismatch(binding: Binding, name: str, number: Number) -> str | None:
-    known = [*QUANTITIES, *STYLES, *CLAIMS]
-    if unknown := [option for option in binding.options if option not in known]:
-        return (
-            f"The binding of {name!r} has the unknown option {unknown[0]!r}. {suggestion(unknown[0], known)}"
-        )
+    if problem := _unknown_option(binding, name):
+        return problem
     quantity = quantity_in(binding.options)
     subject = repr(name) if quantity == "value" else f"the {quantity} of {name!r}"
     if (value := cited_value(number, binding.options)) is None:
@@ -327,7 +518,7 @@ def _mismatch(binding: Binding, name: str, number: Number) -> str | None:
 def _wrong(figure: TypedFigure, subject: str, quantity: str, value: float) -> str:
     if quantity == "p" and figure.relation:
         return f"The paper says {figure.relation} {figure.text}, but {subject} is {value:.10g}. Correct the bound."
-    right = _as_typed(figure, value, factors(quantity))
+    right = as_typed(figure, value, factors(quantity))
     if quantity == "p" and not Fraction(right):
         right = shown(quantity, value)
     return (
@@ -343,17 +534,9 @@ def _wrong_spread(figure: TypedFigure, name: str, number: Number, fitting: list[
     ):
         return None
     actual = " and ".join(
-        f"the {quantity} {_as_typed(figure, value, fitting)}" for quantity, value in spreads.items()
+        f"the {quantity} {as_typed(figure, value, fitting)}" for quantity, value in spreads.items()
     )
     return f"The paper says ± {figure.text}, but {name!r} has {actual or 'no interval'}. Correct it, or remove it."
-
-
-def _as_typed(figure: TypedFigure, value: float, scales: Sequence[int]) -> str:
-    """The value on the figure's scale, with its number of decimals."""
-    if not (printed := figure.printed):
-        return rounded(value)
-    factor = min(scales, key=lambda scale: abs(abs(printed.value) - scale * abs(Fraction(value))))
-    return rounded(value, min(len(str(printed.last_digit.denominator)) - 1, 300), factor)
 
 
 def _unread(inclusion: Unread) -> Finding:
@@ -366,96 +549,26 @@ def _unread(inclusion: Unread) -> Finding:
     return Finding(code="unread", severity="error", where=where, message=message)
 
 
-def _unbound(unbound: Unbound, candidates: _NumberIndex) -> Finding:
-    found = candidates.of(unbound.figure)
-    latex = unbound.source.language == "latex"
+def _unbound(found: Occurrence, index: NumberIndex, group: str) -> Finding:
+    matches = index.of(found)
+    latex = found.source.language == "latex"
     binding, ignore = (
         (r"\evlis{NAME}{...}", f"% {IGNORE}") if latex else ("<!-- evl: NAME -->", f"<!-- {IGNORE} -->")
     )
-    origin = f"It could be {listing(map(str, found), 5)}." if found else "No named number rounds to it."
+    listed = listing(map(str, matches[:MOST_LISTED]), MOST_LISTED) + " or another" * (
+        len(matches) > MOST_LISTED
+    )
+    origin = f"It could be {listed}." if matches else "No named number rounds to it."
+    checked = ", and was only checked against the paper" * (found.standing == "consistent")
     message = (
-        f"{unbound.figure.text} is bound to no number. {origin} "
+        f"{found.figure.text} is bound to no number{checked}. {origin} "
         f"Bind it with {binding}, or end the line with {ignore} if it is no result."
     )
-    return Finding(code="unbound", severity="warning", where=unbound.where, message=message)
-
-
-def _certain_matches(
-    paper: Paper, candidates: _NumberIndex, catalog: Catalog
-) -> Iterator[tuple[Unbound, _NumberQuantity]]:
-    """The unbound figures that one number gives, and whose sentence or table labels fit that number."""
-    sentences: dict[tuple[Surroundings, Span], list[tuple[Unbound, _NumberQuantity, Wording]]] = {}
-    for unbound in paper.unbound:
-        match = _sole_match(unbound.figure, candidates.of(unbound.figure))
-        if match and (wording := unbound.surroundings.of(unbound.figure.digits[0])):
-            sentences.setdefault((unbound.surroundings, wording.span), []).append((unbound, match, wording))
-    for matches in sentences.values():
-        vocabularies = [_vocabulary(match, catalog) for _, match, _ in matches]
-        quantities = {(match.number.id, match.quantity) for _, match, _ in matches}
-        shown_of = Counter(number_id for number_id, _ in quantities)
-        for (unbound, match, wording), vocabulary in zip(matches, vocabularies, strict=True):
-            # A count, a p or an interval's end means nothing until something says whose it is.
-            attributed = (
-                match.quantity == "value"
-                or unbound.figure.centre
-                or shown_of[match.number.id] > 1
-                or vocabulary.named_in(wording.sentence)
-            )
-            if attributed and wording.describes(vocabulary, vocabularies):
-                yield unbound, match
-
-
-def _vocabulary(match: _NumberQuantity, catalog: Catalog) -> Vocabulary:
-    result = catalog.result(match.number.id)
-    names = (stored.record.name or "" for stored in catalog.lineage(match.number.id)[1:])
-    counted = {"n": result.unit, "baseline": "baseline"}.get(match.quantity, "")
-    return Vocabulary(
-        name=words_in(match.number.label),
-        metric=words_in(result.metric),
-        lineage=words_in(*names, *filter(None, result.slice.values()), counted),
+    return Finding(
+        code="unbound",
+        severity="warning",
+        where=found.where,
+        message=message,
+        group=group,
+        figure=found.figure.text,
     )
-
-
-def _sole_match(figure: TypedFigure, found: list[_NumberQuantity]) -> _NumberQuantity | None:
-    """The match to bind a figure to, if there is only one and it is unlikely to be chance.
-
-    A figure of one digit, such as 0.5 or p < 0.05, matches by chance too often, unless it follows its value.
-    So does one with thousands separators that is 100 times a number.
-    """
-    if len(found) != 1 or not (printed := figure.printed):
-        return None
-    if figure.role == "whole" and not shows(figure, found[0].quantity, found[0].value, 1):
-        return None
-    return found[0] if abs(printed.value) >= 10 * printed.last_digit or figure.centre else None
-
-
-def _binding_name(candidate: _NumberQuantity, unbound: Unbound, citations: _CitedNumbers) -> str:
-    """The number's name, or its id where the name would be misread in this file."""
-    name, source = candidate.number.label, unbound.source
-    misread = (
-        citations.number(name) != candidate.number
-        or (source.language == "markdown" and re.search(r"--|[|<>`$]", name))
-        or (not name.isascii() and re.search("[\udc80-\udcff]", source.text))
-    )
-    return candidate.number.id if misread else name
-
-
-def _require_unchanged(source: SourceFile) -> None:
-    with storage_errors("read", source.path):
-        if source.path.read_bytes() != _encoded(source.text):
-            raise InputError(
-                f"{source.shown_path} changed during the audit, so nothing was bound. Run it again."
-            )
-
-
-def _encoded(text: str) -> bytes:
-    return text.encode("utf-8", "surrogateescape")
-
-
-def _edited(text: str, edits: _Edits) -> str:
-    pieces, at = [], 0
-    for (start, end), replacement in sorted(edits.items()):
-        if start >= at:
-            pieces += [text[at:start], replacement]
-            at = end
-    return "".join([*pieces, text[at:]])

@@ -2,18 +2,19 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from decimal import ROUND_HALF_UP, Context, Decimal
+from decimal import Decimal
 from fractions import Fraction
 from importlib.resources import files
 
+import xxhash
+
 from evalledger.trust.manuscripts.figures import SourceFile, TypedFigure
+from evalledger.views.wording import rounded
 from evalledger_schemas.numbers import Number, finite_ends
 from evalledger_schemas.options import MOST_DIGITS
 
-_NEGLIGIBLE = Decimal("1e-12")
-_EVERY_FLOAT = Context(prec=700, rounding=ROUND_HALF_UP)
 _SIGNS = re.compile(r"% evalledger macros, written by|(?<![^\r\n])\\evlnumber\{")
 _NUMBER = re.compile(r"\\evlnumber\{(.*)\}\{(evl:number:[0-9a-f]{32})\}\{(evl:release:[0-9a-f]{32})?\}%")
 
@@ -32,12 +33,15 @@ QUANTITIES: dict[str, Callable[[Number], float | None]] = {
     "high": lambda number: finite_ends(number.interval)[1],
     "se": lambda number: number.se,
     "margin": _margin,
+    "sd": lambda number: number.sd,
     "p": lambda number: number.p,
     "n": lambda number: number.counts.get(number.unit),
-    "coverage": lambda number: number.coverage.share,
+    "coverage": lambda number: (
+        None if number.published and not number.coverage.expected else number.coverage.share
+    ),
     "baseline": lambda number: number.baseline,
 }
-SPREADS = ("se", "margin")
+SPREADS = ("se", "margin", "sd")
 MARKS = ("best", "second", "tied")
 """What a cell may claim to be in its column."""
 CLAIMS = (*MARKS, "better", "worse", "apart", "row", "lower", "higher")
@@ -55,20 +59,18 @@ def cited_value(number: Number, options: tuple[str, ...]) -> float | None:
     return abs(value) if value is not None and "abs" in options else value
 
 
+def printed_by_macro(number: Number, options: tuple[str, ...]) -> str | None:
+    r"""The figure that `\evl` prints, without a percent sign."""
+    digits = next(
+        (int(option[-1]) for option in options if option.startswith("digits") and option in STYLES), None
+    )
+    factor, value = 100 if {"percent", "points"} & set(options) else 1, cited_value(number, options)
+    return None if value is None else shown(quantity_in(options), value, digits, factor)
+
+
 def factors(quantity: str) -> tuple[int, ...]:
     """The scales at which a paper may show a quantity: as it is, or in hundredths."""
     return (1,) if quantity in ("n", "p") else (1, 100)
-
-
-def rounded(value: float, digits: int | None = None, factor: int = 1) -> str:
-    """Round a value once, from the shortest decimal that gives the float, with a tie away from zero."""
-    exact = _EVERY_FLOAT.multiply(Decimal(repr(value)), factor)
-    if digits is None:
-        digits = 3 if factor == 1 else 1
-        if _NEGLIGIBLE < abs(exact) < Decimal(10) ** (1 - digits):  # keep two digits of a small value
-            digits = 1 - exact.adjusted()
-    result = _EVERY_FLOAT.quantize(exact, Decimal(1).scaleb(-digits))
-    return f"{result if result else abs(result):f}"
 
 
 def shown(quantity: str, value: float, digits: int | None = None, factor: int = 1) -> str:
@@ -99,6 +101,20 @@ def shows(figure: TypedFigure, quantity: str, value: float, factor: int) -> bool
             figure.relation
         ]
     return printed.is_rounding_of(value, factor)
+
+
+def nearest_factor(figure: TypedFigure, value: float, scales: Sequence[int]) -> int:
+    """The scale at which a value comes nearest to a figure, as a ratio."""
+    size = abs(figure.printed.value) if figure.printed else 0
+    return max(scales, key=lambda scale: min(size, at := scale * abs(Fraction(value))) / (max(size, at) or 1))
+
+
+def as_typed(figure: TypedFigure, value: float, scales: Sequence[int]) -> str:
+    """The value on the figure's scale, with its number of decimals."""
+    if not (printed := figure.printed):
+        return rounded(value)
+    factor = nearest_factor(figure, value, scales)
+    return rounded(value, min(len(str(printed.last_digit.denominator)) - 1, 300), factor)
 
 
 def escape_name(name: str) -> str:
@@ -132,6 +148,12 @@ class MacroEntry:
 def definitions() -> list[str]:
     """The lines that define the macros, with which every macro file starts."""
     return files(__package__).joinpath("macros.tex").read_text(encoding="utf-8").splitlines()
+
+
+def is_earlier_head(head: Lines) -> bool:
+    """Whether a macro file starts with the first release's definitions. They print the same figures."""
+    text = "\n".join(line for _, line in head).encode("utf-8", "surrogateescape")
+    return xxhash.xxh3_128_hexdigest(text) == "6ef782e3acf9928948708858ce282ca1"
 
 
 def entry_lines(entry: MacroEntry, number: Number) -> list[str]:

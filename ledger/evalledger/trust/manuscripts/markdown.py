@@ -1,4 +1,4 @@
-"""One Markdown file: its bindings, its unbound figures, and the files that it includes.
+"""One Markdown file: its bindings, its figures, its tables, and the files that it includes.
 
 markdown-it gives no offsets within a line. So each figure and binding is tagged with its index before
 parsing, and the tags that come out in prose show which of them a reader sees.
@@ -7,26 +7,34 @@ parsing, and the tags that come out in prose show which of them a reader sees.
 import html
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from html.parser import HTMLParser
+from itertools import pairwise
 
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 
 from evalledger.trust.manuscripts.figures import (
     IGNORE,
     Binding,
+    Cell,
+    Marks,
+    Occurrence,
     Paper,
+    Piece,
+    Row,
     SourceFile,
     TypedFigure,
-    Unbound,
+    TypedTable,
     Unread,
     VisibleText,
-    figures_in,
     options_in,
+    within,
 )
 from evalledger.trust.manuscripts.latex import INCLUSION, SYMBOLS
-from evalledger.trust.manuscripts.wording import Surroundings
+from evalledger.trust.manuscripts.macros import quantity_in
+from evalledger.trust.manuscripts.wording import Span
 
 _BINDING = re.compile(r"<!--\s*evl(?:\[(?P<options>[^\]\n]{0,200})\])?\s*:(?P<name>.{0,1000}?)-->", re.DOTALL)
 _MARKUP = re.compile(
@@ -54,6 +62,20 @@ _OTHER_INCLUSION = re.compile(
     r"|(?P<key>include-(?:before|after)(?:-body)?|(?:before|after)_body):)|\b(?P<call>knit_child)\(",
     re.MULTILINE,
 )
+_BEFORE_WORD = re.compile(r" [^\W\d_]")
+_PIPE = re.compile(r"(?<!\\)\|")
+_HTML_TABLE = re.compile(
+    r"<!--.{0,5000}?-->|<(?P<tag>/?(?:table|caption|t[dhr]))\b(?P<rest>[^<>]{0,500})>", re.I | re.S
+)
+_CAPTION = re.compile(r"[*_]*Table\b|: ")
+_MARKED = {
+    "bold": re.compile(
+        r"(?:<(?:b|strong)\b[^<>]*>(?!.*</(?:b|strong)>)|\\(?:textbf|mathbf|bm|boldsymbol)\{(?!.*\}))"
+    ),
+    "underline": re.compile(r"<(?:u|ins)>(?!.*</(?:u|ins)>)|\\underline\{(?!.*\})"),
+}
+_LONGEST_CELL = 200
+_TABLE_PARTS = ("table_open", "html_block", "paragraph_open", "heading_open")
 _TAG = re.compile("\ue000([0-9]+)\ue001")
 
 
@@ -65,14 +87,15 @@ class _Tagged:
 
 
 def read_markdown(source: SourceFile, paper: Paper, include: Callable[[str, int], None]) -> None:
-    """Add a Markdown file's bindings and unbound figures to the paper, and `include` each path at its offset."""
-    visible, comments = _visible(source.text)
-    text = visible.text()
-    figures = list(figures_in(text))
+    """Add a Markdown file's bindings, figures and tables to the paper, and `include` each path at its offset."""
+    visible, comments = _visible(source)
+    figures = visible.finish()
+    text = visible.surroundings.text
+    # A tag on any other whole number could break a list's marker or an attribute.
     results = [
-        _Tagged(visible.origin(*figure.digits)[1], figure, figure.span[0])
+        _Tagged(visible.origin(*figure.digits).end, figure, figure.span[0])
         for figure in figures
-        if figure.is_result
+        if figure.is_result or (figure.stands_alone and _BEFORE_WORD.match(text, figure.span[1]))
     ]
     inclusions = [
         _Tagged(match.end(), match, 0)
@@ -82,25 +105,37 @@ def read_markdown(source: SourceFile, paper: Paper, include: Callable[[str, int]
     tagged = sorted([*comments, *results, *inclusions], key=lambda tag: tag.offset)
     prose = _Prose(source)
     seen = dict(prose.tags(_with_tags(source.text, tagged)))
-    bound: set[tuple[int, int]] = set()
+    bound: dict[Span, Binding] = {}
     for index, tag in enumerate(tagged):
         if index in seen and isinstance(comment := tag.subject, re.Match) and comment.re is _MARKUP:
-            options = options_in(comment["options"])
-            cited = _figures_before(tag.visible_at, text, figures, options, bound)
-            bound.update(figure.span for figure in cited)
             name = comment["name"].strip()
-            name = name.replace("\\|", "|") if seen[index] else name
-            typed = " ± ".join(figure.text for figure in cited)
-            paper.bindings.append(
-                Binding(name, source.where(comment.start()), seen[index], options, typed, cited)
+            binding = Binding(
+                name.replace("\\|", "|") if seen[index] else name,
+                source.where(comment.start()),
+                seen[index],
+                options_in(comment["options"]),
+                position=(visible.surroundings, max(0, tag.visible_at - 1)),
             )
-    loose = [tag.subject for index, tag in enumerate(tagged) if index in seen]
-    paper.unbound += _unbound(
-        source,
-        visible,
-        [subject for subject in loose if isinstance(subject, TypedFigure) and subject.span not in bound],
-        visible.surroundings(figures, source),
-    )
+            if not binding.is_comparison:
+                binding.figures = _figures_before(tag.visible_at, text, figures, binding.options, bound)
+            binding.typed = " ± ".join(figure.text for figure in binding.figures)
+            bound |= dict.fromkeys((figure.span for figure in binding.figures), binding)
+            paper.bindings.append(binding)
+    reader = _Blocks(source, visible, prose.blocks)
+    tables = list(reader.tables())
+    cells = sorted((cell.start, cell.end) for table in tables for row in table.rows for cell in row.cells)
+    in_prose = {tagged[index].visible_at for index in seen if isinstance(tagged[index].subject, TypedFigure)}
+    shown = [
+        figure
+        for figure in figures
+        if figure.span in bound
+        or figure.span[0] in in_prose
+        or (figure.stands_alone and not figure.is_result and within(figure.span[0], cells))
+    ]
+    paper.occurrences += _occurrences(source, visible, shown, bound)
+    paper.tables += tables
+    paper.texts.append(visible)
+    visible.hidden = reader.code()
     for index, tag in enumerate(tagged):
         typeset = index in seen or index in prose.raw
         if typeset and isinstance(match := tag.subject, re.Match) and match.re is not _MARKUP:
@@ -114,24 +149,22 @@ def read_markdown(source: SourceFile, paper: Paper, include: Callable[[str, int]
     )
 
 
-def _visible(text: str) -> tuple[VisibleText, list[_Tagged]]:
-    visible, comments, at = VisibleText(), [], 0
+def _visible(source: SourceFile) -> tuple[VisibleText, list[_Tagged]]:
+    text, visible, comments, at = source.text, VisibleText(), [], 0
     for match in _MARKUP.finditer(text):
-        visible.add(text[at : match.start()], at, match.start())
-        at = match.end()
+        visible.add(text[at : match.start()], Piece(source, at, match.start()))
+        at, piece = match.end(), Piece(source, *match.span())
         if match["binding"]:
             comments.append(_Tagged(match.start("name"), match, visible.length))
         elif match["entity"]:
-            visible.add(html.unescape(match[0]), *match.span())
+            visible.add(html.unescape(match[0]), piece)
         elif match["command"]:
             if match["command"] not in SYMBOLS:
                 visible.note_command(match["command"])
-            visible.add(SYMBOLS.get(match["command"], " "), *match.span())
+            visible.add(SYMBOLS.get(match["command"], " "), piece)
         elif match.lastgroup:
-            visible.add(
-                {"cell": "|", "raised": "^", "lowered": "_", "times": "×"}[match.lastgroup], *match.span()
-            )
-    visible.add(text[at:], at, len(text))
+            visible.add({"cell": "|", "raised": "^", "lowered": "_", "times": "×"}[match.lastgroup], piece)
+    visible.add(text[at:], Piece(source, at, len(text)))
     return visible, comments
 
 
@@ -159,11 +192,13 @@ class _Prose(HTMLParser):
         self._table: str | None = None
         self._line = 0
         self._in_code = False
+        self.blocks: list[Token] = []
         self.raw: set[int] = set()
         """The tags in raw and indented blocks, where an inclusion still takes effect."""
 
     def tags(self, text: str) -> list[tuple[int, str | None]]:
-        for block in MarkdownIt("commonmark").enable("table").parse(text):
+        self.blocks = MarkdownIt("commonmark").enable("table").parse(text)
+        for block in self.blocks:
             self._line = block.map[0] + 1 if block.map else self._line
             if block.type == "table_open":
                 self.handle_starttag("table", [])
@@ -208,32 +243,117 @@ class _Prose(HTMLParser):
 
 
 def _figures_before(
-    at: int, text: str, figures: list[TypedFigure], options: tuple[str, ...], bound: set[tuple[int, int]]
+    at: int, text: str, figures: list[TypedFigure], options: tuple[str, ...], bound: Container[Span]
 ) -> tuple[TypedFigure, ...]:
     """The figure that a comment follows. After `73.1 ± 0.4`, a plain one binds both."""
     place = bisect_right(figures, at, key=lambda figure: figure.digits[1]) - 1
     if place < 0 or not _BEFORE_BINDING.fullmatch(text, min((last := figures[place]).span[1], at), at):
         return ()
-    return (last.centre, last) if last.centre and not options and last.centre.span not in bound else (last,)
+    return (
+        (last.centre, last)
+        if last.centre and quantity_in(options) == "value" and last.centre.span not in bound
+        else (last,)
+    )
 
 
-def _unbound(
-    source: SourceFile, visible: VisibleText, figures: list[TypedFigure], surroundings: Surroundings
-) -> Iterator[Unbound]:
+class _Blocks:
+    """The pipe tables, HTML tables and code of a file, from the lines of its blocks."""
+
+    def __init__(self, source: SourceFile, visible: VisibleText, blocks: list[Token]) -> None:
+        self._source, self._visible, self._blocks = source, visible, blocks
+
+    def code(self) -> list[Span]:
+        hidden = (
+            block
+            for block in self._blocks
+            if block.type in ("fence", "code_block") or block.content.startswith("<!--")
+        )
+        return [self._seen(*self._span(block)) for block in hidden if block.map]
+
+    def tables(self) -> Iterator[TypedTable]:
+        outer = [block for block in self._blocks if block.map and block.type in _TABLE_PARTS]
+        for place, block in enumerate(outer):
+            if block.type == "table_open":
+                yield self._pipe_table(block, outer[max(0, place - 1) : place], outer[place + 1 : place + 2])
+        yield from self._html_tables([self._span(block) for block in outer if block.type == "html_block"])
+
+    def _span(self, block: Token) -> Span:
+        first, last = block.map or (0, 0)
+        return self._source.line_start(first + 1), self._source.line_start(last + 1)
+
+    def _seen(self, start: int, end: int) -> Span:
+        return self._visible.offset_of(start), self._visible.offset_of(end)
+
+    def _pipe_table(self, block: Token, before: list[Token], after: list[Token]) -> TypedTable:
+        source, (first, last) = self._source, block.map or (0, 0)
+        table = TypedTable(source.where(self._span(block)[0]), self._visible.surroundings)
+        for line in (first + 1, *range(first + 3, last + 1)):
+            start, end = source.line_start(line), source.line_start(line + 1)
+            pipes = [pipe.start() for pipe in _PIPE.finditer(source.text, start, end)]
+            spans = [(left + 1, right) for left, right in pairwise([start - 1, *pipes, end])]
+            inner = [
+                span
+                for place, span in enumerate(spans)
+                if 0 < place < len(spans) - 1 or source.text[span[0] : span[1]].strip("> \t\r\n\ufeff")
+            ]
+            table.rows.append(Row([Cell(*self._seen(*span)) for span in inner], heading=line == first + 1))
+        for neighbour in (*after, *before):
+            start, end = self._span(neighbour)
+            text = source.text[start:end].strip()
+            introduces = neighbour in before and (neighbour.type == "heading_open" or text.endswith(":"))
+            if neighbour.type != "table_open" and (_CAPTION.match(text) or introduces):
+                table.captions = [self._seen(start, end)]
+        return table
+
+    def _html_tables(self, blocks: list[Span]) -> Iterator[TypedTable]:
+        tags = [
+            tag for span in blocks for tag in _HTML_TABLE.finditer(self._source.text, *span) if tag["tag"]
+        ]
+        table = None
+        for tag, following in pairwise(tags):
+            name, inside = tag["tag"].lower(), self._seen(tag.end(), following.start())
+            if name == "table":
+                where = self._source.where(tag.start())
+                yield (table := TypedTable(where, self._visible.surroundings, omits_covered=True))
+            elif table and name == "caption":
+                table.captions.append(inside)
+            elif table and name == "tr":
+                table.rows.append(Row(heading=True))
+            elif table and table.rows and name in ("td", "th"):
+                spans = dict(re.findall(r"(col|row)span\W+([1-9][0-9]{0,2})", tag["rest"].lower()))
+                table.rows[-1].cells.append(Cell(*inside, int(spans.get("col", 1)), int(spans.get("row", 1))))
+                table.rows[-1].heading &= name == "th"
+
+
+def _marks(text: str, at: int) -> Marks:
+    """How the figure at an offset is set, from the markup before it in its cell."""
+    before = re.split(r"[|\r\n]|<t[dh]\b", text[max(0, at - _LONGEST_CELL) : at])[-1]
+    marks = {mark for mark, pattern in _MARKED.items() if pattern.search(before)}
+    return frozenset(marks | ({"bold"} if before.count("**") % 2 or before.count("__") % 2 else set()))
+
+
+def _occurrences(
+    source: SourceFile, visible: VisibleText, figures: list[TypedFigure], bound: dict[Span, Binding]
+) -> Iterator[Occurrence]:
     maths = [match.span() for match in _MATHS.finditer(source.text)]
     other = list(_NOT_PROSE.finditer(source.text))
     ignored = {source.line(match.start()) for match in other if IGNORE in match[0]}
     other_spans = [match.span() for match in other]
     for figure in figures:
-        start, end = visible.origin(*figure.span)
-        if source.line(start) in ignored or _within(start, other_spans):
+        whole, digits = visible.origin(*figure.span), visible.origin(*figure.digits)
+        if within(whole.start, other_spans) and figure.span not in bound:
             continue
-        closers = _CLOSERS.match(source.text, end)
+        closers = _CLOSERS.match(source.text, whole.end)
         # A comment inside maths would be typeset.
-        places = [at for at in (closers.end() if closers else end, end) if not _within(at, maths)]
-        yield Unbound(figure, source, start, (start, places[0]) if places else None, surroundings)
-
-
-def _within(offset: int, spans: list[tuple[int, int]]) -> bool:
-    place = bisect_right(spans, (offset, 0)) - 1
-    return place >= 0 and offset < spans[place][1]
+        places = [at for at in (closers.end() if closers else whole.end, whole.end) if not within(at, maths)]
+        yield Occurrence(
+            figure,
+            source,
+            (digits.start, digits.end),
+            (whole.start, places[0]) if places else None,
+            visible.surroundings,
+            _marks(source.text, digits.start),
+            bound.get(figure.span),
+            source.line(whole.start) in ignored,
+            figure.is_result,
+        )

@@ -9,7 +9,7 @@ from typing import Literal
 
 from evalledger.errors import InputError
 from evalledger.trust.manuscripts.figures import Manuscripts, Paper, SourceFile, Unread
-from evalledger.trust.manuscripts.latex import Inclusion, LatexFile, ReaderState, scan_package
+from evalledger.trust.manuscripts.latex import Inclusion, LatexFile, ReaderState, place_figures, scan_package
 from evalledger.trust.manuscripts.macros import is_macro_file
 
 MOST_BYTES = 10 * 2**20
@@ -145,6 +145,7 @@ class _LatexProject(_Project):
 
     def read(self) -> Paper:
         self._read(self._main, _Imports())
+        place_figures(self._paper, self._state)
         return self._paper
 
     def _read(self, source: SourceFile, imports: _Imports, *, package: bool = False) -> None:

@@ -1,12 +1,12 @@
-"""The words around a figure, and whether they say that it is a given number.
+"""The words around a figure: its sentence, whether they fit a given number, and which way a metric improves.
 
-Equal digits may be chance. So `--bind` goes by a list of what may stand beside a figure, and any other word, which
-could name a setting, a count or another metric, leaves the figure to its author.
+Equal digits may be chance. So a lone figure is matched by a list of what may stand beside it, and any other word,
+which could name a setting, a count or another metric, leaves the figure to its author.
 """
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -16,15 +16,29 @@ Span = tuple[int, int]
 ENVIRONMENT_EDGE = "\f"
 """Stands in visible text where a LaTeX environment begins or ends."""
 _LONGEST_SENTENCE = 1000
-_MOST_HEADER_ROWS = 5
 _WORD = re.compile(r"(?:[^\W_]|[\udc80-\udcff])+")
 # Bare digits, a Latin letter that is no variable being set, and a word in an unknown encoding say nothing.
 _NO_WORD = re.compile(r"[0-9]+|[a-z]|.*[\udc80-\udcff].*")
 _VARIABLE = re.compile(r"(?<![\w'\udc80-\udcff])(?![nNpP]\b)[A-Za-z](?:_\w+)?\s*(?:[=≈]|is\b|of\b)")
 _PARAGRAPH_END = re.compile(r"\f|(?:\r\n|\r(?!\n)|\n)[ \t]*[\r\n]")
-_SENTENCE_END = re.compile(rf"{_PARAGRAPH_END.pattern}|(?<!\bvs)[.!?]\s+(?=[A-Z])")
+_SENTENCE_END = re.compile(rf"{_PARAGRAPH_END.pattern}|(?<!\bvs)(?<!\bal)[.!?]\s+(?=[A-Z])")
+_BROKEN_WORD = re.compile(r"-\s?\|\s*(?=[a-z])")
+_NO_LABEL = re.compile(r"\]\([^()\s]*\)|\[@[^\[\]]*\]|\[\^\w+\]|</?[a-z!][^<>]*>|[∎|\[\]]")
 _CLAUSE_END = re.compile(r"[,;]\s|\b(?:and|but|while|whereas|against|versus|vs|than|compared)\b")
-_PIPE_TABLE = re.compile(r"-:?[ \t]*\||\|[ \t]*:?-+:?[ \t]*[|\r\n]")
+_LOWER = (
+    r"[fk][ivcad]d|lpips|r?m[sa]p?e|smape|rmsle|[wcep]er|ppl|perplexity|ece|nll|bp[bcd]|brier|[af]de|epe|mpjpe|niqe"
+    r"|err(?:or)?s?|loss|latency|cost|regret"
+)
+_HIGHER = (
+    r"acc(?:uracy)?|f-?1|au(?:ro|pr)?c|bleu|rouge|meteor|cider|chrf|psnr|ssim|m?iou|dice|m?ap|ndcg|mrr|recall"
+    r"|precision|em|elo|pass|success|reward|score"
+)
+METRIC = rf"\b(?i:{_LOWER}|{_HIGHER})\b"
+"""Matches the name of a common metric."""
+_DIRECTIONS = {
+    False: re.compile(rf"(?i)\b(?:{_LOWER}|time|runtime|params?|parameters|[gt]?flops|memory|rank|tokens)\b"),
+    True: re.compile(rf"(?i)\b(?:{_HIGHER})\b"),
+}
 _NEUTRAL_WORDS = """
     an the this that these its it we our their is are was were be been has have had of on in at to from by for with
     as and or but while whereas against versus vs than compared which only about over under between now also overall
@@ -34,8 +48,22 @@ _NEUTRAL_WORDS = """
     higher lower better worse best significant significantly model method system checkpoint percent per cent
     percentage point points pp ci confidence interval se table tab figure fig section main abstract introduction
     experiments evaluation conclusion hline centering noindent maketitle par quad qquad left right uparrow downarrow
+    outperform outperforms beat beats statistically
 """
 _NEUTRAL = frozenset(_NEUTRAL_WORDS.split())
+
+
+def declared_direction(label: str) -> bool | None:
+    """Whether higher is better, as a label's arrow or words say outright."""
+    up, down = (bool(re.search(sign, label)) for sign in ("[↑⬆]|higher is better", "[↓⬇]|lower is better"))
+    return None if up == down else up
+
+
+def usual_direction(label: str) -> bool | None:
+    """Whether higher is better, as declared, or else as it usually is for the metric that a label names."""
+    if (declared := declared_direction(label)) is not None:
+        return declared
+    return next((higher for higher, pattern in _DIRECTIONS.items() if pattern.search(label)), None)
 
 
 def words_in(*texts: str) -> frozenset[str]:
@@ -78,16 +106,19 @@ class Wording:
     near: frozenset[str]
     """The words of its clause, or the labels of its row and column."""
     sentence: frozenset[str]
-    span: Span
-    """That of its sentence or cell."""
+    """With a table's caption."""
     in_table: bool = False
 
     def describes(self, number: Vocabulary, neighbours: Iterable[Vocabulary]) -> bool:
         """Whether every word fits the number. Other clauses may be about the sentence's other numbers."""
         if number.foreign(self.near):
             return False
-        if self.in_table and self.near:  # what the labels leave open may be in the caption
-            return number.named_in(self.near) == number.name or bool(number.metric & self.near)
+        if (
+            self.in_table
+            and self.near
+            and not (number.named_in(self.sentence) == number.name or number.metric & self.sentence)
+        ):
+            return False
         foreign = number.foreign(self.sentence)
         for neighbour in neighbours if self.near else ():
             if neighbour.metric == number.metric:
@@ -96,77 +127,63 @@ class Wording:
 
 
 class Surroundings:
-    """A file's visible text, as sentences and table cells."""
+    """Visible text, as paragraphs and sentences. Its reader fills it in."""
 
-    def __init__(
-        self, text: str, results: Sequence[Span], commands: Sequence[tuple[int, str]], *, latex: bool
-    ) -> None:
-        r"""`commands` are those that may print a word, such as `\lambda`, each after its offset."""
-        self._text, self._results, self._commands, self._latex = text, results, commands, latex
-        self._tables: dict[Span, list[list[Span]]] = {}
+    def __init__(self) -> None:
+        self.text = ""
+        self.results: list[Span] = []
+        self.commands: list[tuple[int, str]] = []
+        r"""Those that may print a word, such as `\lambda`, each after its offset."""
 
     def of(self, at: int) -> Wording | None:
         """What is said of the figure at an offset. None if its sentence is too long to judge."""
-        block = _holding(self._blocks, at)
-        if rows := self._rows(block):
-            return self._of_cell(rows, at)
-        sentence = _holding(self._sentences, at)
-        if sentence[1] - sentence[0] > _LONGEST_SENTENCE:
+        if not (sentence := self.sentence(at)):
             return None
-        clause = _holding(self._split(_CLAUSE_END, sentence), at)
-        return Wording(self._words(clause), self._words(sentence), sentence)
+        return Wording(self.words(self.clause(sentence, at)), self.words(sentence))
+
+    def sentence(self, at: int) -> Span | None:
+        """The sentence around an offset. None if it is too long to judge."""
+        start, end = _holding(self._sentences, at)
+        return (start, end) if end - start <= _LONGEST_SENTENCE else None
+
+    def clause(self, sentence: Span, at: int) -> Span:
+        """The clause of a sentence that is around an offset."""
+        return _holding(self._split(_CLAUSE_END, sentence), at)
+
+    def paragraph(self, at: int) -> Span:
+        """The paragraph around an offset."""
+        return _holding(self._paragraphs, at)
+
+    def label(self, span: Span) -> str:
+        """A cell's or a caption's text on one line, with the name of each unknown command in its place."""
+        pieces, at = [], span[0]
+        for offset, name in self._commands_in(span):
+            pieces += [self.text[at:offset], f" {name} "]
+            at = offset
+        text = "".join([*pieces, self.text[at : span[1]]])
+        return " ".join(_NO_LABEL.sub(" ", _BROKEN_WORD.sub("", text)).split())
 
     @cached_property
-    def _blocks(self) -> list[Span]:
-        edge = re.compile(ENVIRONMENT_EDGE) if self._latex else _PARAGRAPH_END
-        return self._split(edge, (0, len(self._text)))
+    def _paragraphs(self) -> list[Span]:
+        return self._split(_PARAGRAPH_END, (0, len(self.text)))
 
     @cached_property
     def _sentences(self) -> list[Span]:
-        return self._split(_SENTENCE_END, (0, len(self._text)))
-
-    def _rows(self, block: Span) -> list[list[Span]]:
-        """The cells of each row that has any text, if the block is a table."""
-        if block not in self._tables:
-            sign, row_end, cell_end = (
-                ("&", r"\|", "&") if self._latex else (_PIPE_TABLE.pattern, r"[\r\n]+", r"\|")
-            )
-            rows = (
-                self._split(re.compile(row_end), block) if re.compile(sign).search(self._text, *block) else []
-            )
-            self._tables[block] = [
-                self._split(re.compile(cell_end), row)
-                for row in rows
-                if self._has_result(row) or self._words(row)
-            ]
-        return self._tables[block]
-
-    def _of_cell(self, rows: list[list[Span]], at: int) -> Wording:
-        place = bisect_right(rows, at, key=lambda row: row[0][0]) - 1
-        row, cell = rows[place], _holding(rows[place], at)
-        column = row.index(cell)
-        labels = [cell, *(other for other in row[:column] if not self._has_result(other))]
-        for header in rows[: min(place, _MOST_HEADER_ROWS)]:
-            if not self._has_result((header[0][0], header[-1][1])):
-                labels += [header[column]] if len(header) == len(row) else header
-        words = frozenset[str]().union(*map(self._words, labels))
-        return Wording(words, words, cell, in_table=True)
+        return self._split(_SENTENCE_END, (0, len(self.text)))
 
     def _split(self, separator: re.Pattern[str], span: Span) -> list[Span]:
-        starts = [match.end() for match in separator.finditer(self._text, *span)]
+        starts = [match.end() for match in separator.finditer(self.text, *span)]
         return list(pairwise([span[0], *starts, span[1]]))
 
-    def _results_in(self, span: Span) -> Sequence[Span]:
-        return self._results[bisect_left(self._results, (span[0],)) : bisect_left(self._results, (span[1],))]
+    def _commands_in(self, span: Span) -> list[tuple[int, str]]:
+        return self.commands[bisect_left(self.commands, (span[0],)) : bisect_left(self.commands, (span[1],))]
 
-    def _has_result(self, span: Span) -> bool:
-        return bool(self._results_in(span))
-
-    def _words(self, span: Span) -> frozenset[str]:
-        edges = [span[0], *(edge for result in self._results_in(span) for edge in result), span[1]]
-        text = " ".join(self._text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
-        first, last = (bisect_left(self._commands, (edge,)) for edge in span)
-        commands = (name for _, name in self._commands[first:last])
+    def words(self, span: Span) -> frozenset[str]:
+        """The words of a span that could say what its figures are."""
+        results = self.results[bisect_left(self.results, (span[0],)) : bisect_left(self.results, (span[1],))]
+        edges = [span[0], *(edge for result in results for edge in result), span[1]]
+        text = " ".join(self.text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+        commands = (name for _, name in self._commands_in(span))
         return words_in(text, *commands) | frozenset(_VARIABLE.findall(text))
 
 

@@ -1,0 +1,438 @@
+"""The figures of a paper's sentences against its tables and the ledger: repeated cells, gains and counts.
+
+A figure is an error only where its sentence names the row and the column, and nothing else in the paper explains it.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
+
+from evalledger.trust.manuscripts.arithmetic import GAINS, Expected, difference, relative_gain
+from evalledger.trust.manuscripts.candidates import SURE, label_words, likeness
+from evalledger.trust.manuscripts.figures import Occurrence
+from evalledger.trust.manuscripts.matching import Trace
+from evalledger.trust.manuscripts.tables import Entry, Line, Table
+from evalledger.trust.manuscripts.wording import Span, Surroundings, usual_direction, words_in
+from evalledger_schemas.audits import Finding
+from evalledger_schemas.numbers import Number
+
+_MOST_PAIRS = 400
+_TOKEN = re.compile(r"(?i)w/o|[^\W_]+(?:\.[0-9]+)*\+*|\+")
+_OURS = frozenset(("ours", "our", "we", "proposed"))
+_ASIDE = re.compile(r"\([^()]*\)")
+_HEDGE = re.compile(
+    r"(?i)(?:[~≈<>≤≥]|\b(?:about|around|approximately|roughly|nearly|almost|over|above|below|under|up to|at least"
+    r"|at most|than|within|between|sim|exceeds?|exceeding))\s*\Z"
+)
+_SUMMED_UP = re.compile(r"(?i)\b(?:averag\w+|mean|across|rang\w+)\b")
+_ATTAINS = re.compile(
+    r"(?i)\b(?:reach|achiev|obtain|attain|scor|get|got|yield|ha[sd]\b|is\b|was\b|record|deliver)|\A\W*\Z"
+)
+_COMPARES = re.compile(
+    r"(?i)\b(?:by|than|from|over|versus|vs|compared|outperform\w*|improv\w+|gain|drop\w*|respectively)\b"
+)
+_BEFORE_GAIN = re.compile(
+    r"(?i)(?:\bby|\b(?:gain|improvement|increase|decrease|reduction|drop|margin|gap|difference)s? of)\s+(?:an? )?\Z"
+)
+_AFTER_GAIN = re.compile(
+    r"(?i)\s*(?:(?:percentage )?points?|pp|×|x)?\s*(?:absolute|relative)?\s*"
+    r"(?:improvement|gain|increase|decrease|reduction|drop|higher|lower|better|worse|ahead|behind)\b"
+)
+_BEST_RIVAL = re.compile(r"(?i)\b(?:best|strongest|second|runner-up|previous state)\b")
+_FROM, _TO = re.compile(r"(?i)\bfrom\s+\Z"), re.compile(r"\s*to\s+")
+_COUNTED = re.compile(r"\s(?:(?:test|held-out|evaluation|distinct|unique|different)\s)?([^\W\d_]+)")
+_EVALUATED = re.compile(
+    r"(?i)\b(?:evaluat\w+|test\w*|benchmark\w*|scor\w+|measur\w+|report\w*|averag\w+|results?)\b"
+)
+_OTHER_COUNT = re.compile(
+    r"(?i)\b(?:train\w*|fine-?tun\w+|each|per|subset|sampled?|random\w*|pilot"
+    r"|remaining|other|out of|of the|only|fail\w*)\b"
+)
+
+
+@dataclass
+class Sentence:
+    """A sentence outside tables, with its figures."""
+
+    surroundings: Surroundings
+    span: Span
+    figures: list[Occurrence]
+
+    @property
+    def text(self) -> str:
+        """What it says."""
+        return self.surroundings.text[self.span[0] : self.span[1]]
+
+    @cached_property
+    def _words(self) -> list[tuple[str, Span]]:
+        found = _TOKEN.finditer(self.surroundings.text, *self.span)
+        return [(word, token.span()) for token in found for word in label_words(token[0])]
+
+    @cached_property
+    def _mentions(self) -> dict[str, list[Span]]:
+        return {}
+
+    def mentions(self, label: str) -> list[Span]:
+        """Where it names a label, which may abbreviate its words. "We" and "our" name a label that says "ours"."""
+        if label not in self._mentions:
+            typed = label_words(_ASIDE.sub(" ", label)) or label_words(label)
+            words, count = self._words, len(typed)
+            starts = (at for at, (word, _) in enumerate(words) if typed and word[0] == typed[0][0])
+            found = [
+                (words[at][1][0], words[at + count - 1][1][1])
+                for at in starts
+                if at + count <= len(words)
+                and all(_stands_for(part, word) for part, (word, _) in zip(typed, words[at:], strict=False))
+            ]
+            if _OURS & set(label_words(label)):
+                found += [span for word, span in words if word in _OURS]
+            self._mentions[label] = found if "".join(typed)[1:] and not typed[0][0].isdigit() else []
+        return self._mentions[label]
+
+    def before(self, shown: Occurrence) -> str:
+        """Its text up to a figure."""
+        return self.surroundings.text[self.span[0] : shown.figure.span[0]]
+
+    def after(self, shown: Occurrence) -> str:
+        """Its text from a figure on."""
+        return self.surroundings.text[shown.figure.span[1] : self.span[1]]
+
+
+def _stands_for(typed: str, word: str) -> bool:
+    return typed == word or (word.startswith(typed) and likeness(typed, word) >= SURE)
+
+
+def sentences_of(figures: Iterable[Occurrence]) -> list[Sentence]:
+    """The sentences that hold these figures."""
+    found: dict[tuple[Surroundings, Span], Sentence] = {}
+    for shown in figures:
+        if span := shown.surroundings.sentence(shown.figure.digits[0]):
+            found.setdefault(
+                (shown.surroundings, span), Sentence(shown.surroundings, span, [])
+            ).figures.append(shown)
+    return list(found.values())
+
+
+def _named(sentence: Sentence, lines: list[Line]) -> dict[Line, list[Span]]:
+    """The lines that a sentence names, each with where. A label within a longer one that is named does not count."""
+    spans = {line: found for line in lines if (found := sentence.mentions(line.leaf))}
+    if not spans:
+        return {
+            line: found for line in lines for part in line.parts[:-1] if (found := sentence.mentions(part))
+        }
+    longer = {span for found in spans.values() for span in found}
+    spans = {
+        line: [
+            span
+            for span in found
+            if not any(a <= span[0] and span[1] <= b and (a, b) != span for a, b in longer)
+        ]
+        for line, found in spans.items()
+    }
+    groups = {line: sum(bool(sentence.mentions(part)) for part in line.parts[:-1]) for line in spans}
+    return {
+        line: found
+        for line, found in spans.items()
+        if found and groups[line] == max(groups[other] for other in spans if other.leaf == line.leaf)
+    }
+
+
+@dataclass
+class _View:
+    """A table as one sentence speaks of it: who is compared along one axis, and on what along the other."""
+
+    table: Table
+    lines: list[Line]
+    subjects: dict[Line, list[Span]]
+    topics: list[Line]
+    """Empty if the sentence names none."""
+
+    def cells(self, subject: Line) -> list[Entry]:
+        return [entry for topic, entry in subject.entries.items() if not self.topics or topic in self.topics]
+
+    def pairs(self, *, with_best: bool, anywhere: bool = False) -> Iterator[tuple[Entry, Entry]]:
+        """The cells of two named subjects under one topic, or of one and its best rival."""
+        for subject in self.subjects:
+            for topic, entry in subject.entries.items():
+                if anywhere or not self.topics or topic in self.topics:
+                    rivals = [other for line, other in topic.entries.items() if line is not subject]
+                    yield from (
+                        (entry, topic.entries[line])
+                        for line in self.subjects
+                        if line is not subject and line in topic.entries
+                    )
+                    if with_best and rivals:
+                        best = min if usual_direction(topic.label) is False else max
+                        yield entry, best(rivals, key=lambda other: other.shown.value)
+                        yield from ((entry, other) for other in rivals if anywhere)
+
+
+def _views(sentence: Sentence, tables: Sequence[Table]) -> Iterator[_View]:
+    for table in tables:
+        named = [_named(sentence, lines) for lines, _ in table.axes]
+        for (lines, crossing), subjects, topics in zip(table.axes, named, reversed(named), strict=True):
+            if subjects:
+                yield _View(table, lines, subjects, list(topics or (crossing if len(crossing) == 1 else ())))
+
+
+def _repeats(shown: Occurrence, cell: Occurrence) -> bool:
+    """Whether a figure is a cell, perhaps with fewer digits or on the other scale."""
+    return any(
+        abs(shown.value - cell.value * factor) <= (shown.slack + cell.slack * factor) * (1 - 1e-9)
+        for factor in (1, 100, 0.01)
+    )
+
+
+def _gains(new: Occurrence, old: Occurrence) -> Iterator[Expected]:
+    return filter(None, (form(a, b) for a, b in ((new, old), (old, new)) for _, form in GAINS))
+
+
+def _is_gain_of(shown: Occurrence, pairs: Iterable[tuple[Occurrence, Occurrence]]) -> bool:
+    few = (pair for pair, _ in zip(pairs, range(_MOST_PAIRS), strict=False))
+    return any(not expected.miss(shown, signed=False) for pair in few for expected in _gains(*pair))
+
+
+def _shown(pairs: Iterable[tuple[Entry, Entry]]) -> Iterator[tuple[Occurrence, Occurrence]]:
+    return ((new.shown, old.shown) for new, old in pairs)
+
+
+def _has_digits(shown: Occurrence) -> bool:
+    """Whether it has three digits, and so is seldom equal to a cell by chance."""
+    return abs(shown.value) >= 200 * shown.slack
+
+
+class ProseCheck:
+    """Checks sentences against a paper's tables. It adds to `traces` the figures that repeat a traced cell."""
+
+    def __init__(self, tables: Sequence[Table], traces: dict[Occurrence, Trace]) -> None:
+        self._tables, self._traces = tables, traces
+
+    def findings(self, sentence: Sentence) -> Iterator[Finding]:
+        """Find the figures of a sentence that are not the cell, or the gain, that it names."""
+        figures = [
+            shown
+            for shown in sentence.figures
+            if shown.is_result and shown.figure.role in ("value", "end", "whole") and abs(shown.value) >= 0
+        ]
+        loose = [
+            shown for shown in figures if not (shown.binding or shown.ignored) and shown not in self._traces
+        ]
+        views = list(_views(sentence, self._tables)) if loose else []
+        gains = [
+            shown
+            for shown in figures
+            if _BEFORE_GAIN.search(sentence.before(shown)[-60:])
+            or _AFTER_GAIN.match(sentence.after(shown))
+            or shown.figure.text.startswith("+")
+        ]
+        for shown in loose:
+            others = [other for other in figures if other not in gains]
+            problem = (
+                self._gain(sentence, shown, views, others, len(gains))
+                if shown in gains
+                else self._cell(sentence, shown, views)
+            )
+            if problem and not _HEDGE.search(sentence.before(shown)[-30:]):
+                shown.note("consistent")
+                yield shown.error("text-differs", problem)
+
+    def _settle(self, shown: Occurrence, cell: Entry) -> None:
+        shown.note("consistent")
+        trace = self._traces.get(cell.shown)
+        if trace and trace.agrees and shown.value == cell.shown.value and shown.slack == cell.shown.slack:
+            self._traces[shown] = trace
+        elif trace and trace.agrees:  # it has other digits, so it must be checked against the number
+            self._traces[shown] = replace(trace, verified=False)
+
+    def _cell(self, sentence: Sentence, shown: Occurrence, views: list[_View]) -> str | None:
+        meant = [(view, cell) for view in views if (cell := _attributed(sentence, shown, view))]
+        if equal := next((cell for _, cell in meant if _repeats(shown, cell.shown)), None):
+            return self._settle(shown, equal)
+        rivals = {
+            entry
+            for view, cell in meant
+            for line in (cell.row, cell.column)
+            if line not in view.subjects
+            for entry in line.entries.values()
+        }
+        named = (
+            cell
+            for view in views
+            if view.topics or _has_digits(shown)
+            for subject in view.subjects
+            for cell in view.cells(subject)
+        )
+        if any(_repeats(shown, cell.shown) for cell in named if cell not in rivals):
+            shown.note("consistent")
+            return None
+        elsewhere = (entry for table in self._tables for entry in table.entries if entry not in rivals)
+        if not meant or any(shown.value == entry.shown.value for entry in elsewhere):
+            return None
+        for view, cell in meant:
+            swapped = any(_repeats(shown, rival.shown) for rival in rivals)
+            alike = shown.slack == cell.shown.slack and (swapped or _is_slip(shown, cell.shown))
+            if alike or (
+                _is_plain(sentence, view.table) and 0.5 < abs(shown.value) / (abs(cell.shown.value) or 1) < 2
+            ):
+                return (
+                    f"The text says {shown.figure.text}, but the table at {view.table.where} gives "
+                    f"{cell.shown.figure.text} for {cell}. Correct one of them."
+                )
+        return None
+
+    def _gain(
+        self, sentence: Sentence, shown: Occurrence, views: list[_View], others: list[Occurrence], gains: int
+    ) -> str | None:
+        with_best = bool(_BEST_RIVAL.search(sentence.text))
+        if _is_gain_of(shown, combinations(others, 2)) or any(
+            _is_gain_of(shown, _shown(view.pairs(with_best=with_best)))
+            for view in views
+            if view.topics or len(view.subjects) == 2
+        ):
+            shown.note("consistent")
+            return None
+        typed = (
+            found
+            for table in self._tables
+            for entry in table.entries
+            for found in (entry.shown, *entry.notes)
+        )
+        if _SUMMED_UP.search(sentence.text) or any(
+            abs(found.value) == abs(shown.value) and found.slack == shown.slack for found in typed
+        ):
+            return None
+        if gains == 1 and len(others) == 2 and _FROM.search(sentence.before(others[0])):
+            between = sentence.surroundings.text[others[0].figure.span[1] : others[1].figure.span[0]]
+            if _TO.fullmatch(between):
+                return _wrong_gain(shown, others[1], others[0], "")
+        meant = [
+            (view, pair)
+            for view in views
+            for pairs in [list(view.pairs(with_best=with_best and len(view.subjects) == 1))]
+            if view.topics and len(pairs) <= 2 * gains
+            for pair in pairs
+        ]
+        if not meant:
+            return None
+        view, (new, old) = min(meant, key=lambda found: _distance(shown, *found[1]))
+        elsewhere = (
+            other.pairs(with_best=with_best, anywhere=True)
+            for other in views
+            if other.table is not view.table
+        )
+        if any(_is_gain_of(shown, _shown(pairs)) for pairs in elsewhere):
+            return None
+        if _distance(shown, new, old) > 0.3 * abs(shown.value) and not _is_plain(sentence, view.table):
+            return None
+        return _wrong_gain(
+            shown, new.shown, old.shown, f" ({new}, and {old}, in the table at {view.table.where})"
+        )
+
+
+def _distance(shown: Occurrence, new: Entry, old: Entry) -> float:
+    """How far a figure is from the nearest gain between two cells."""
+    return min(abs(abs(found.value) - abs(shown.value)) for found in _gains(new.shown, old.shown))
+
+
+def _wrong_gain(shown: Occurrence, new: Occurrence, old: Occurrence, origin: str) -> str:
+    absolute, relative = difference(new, old), relative_gain(new, old)
+    in_points = abs(shown.value) > 10 * abs(absolute.value) and max(abs(new.value), abs(old.value)) <= 1
+    share = f", or {shown.like(abs(relative.value))}% of {old.figure.text}" if relative else ""
+    size = shown.like(abs(absolute.value) * 100) + " points" if in_points else new.like(abs(absolute.value))
+    return (
+        f"The text says {shown.figure.text}, but {new.figure.text} and {old.figure.text}{origin} differ by "
+        f"{size}{share}. Correct it."
+    )
+
+
+def _attributed(sentence: Sentence, shown: Occurrence, view: _View) -> Entry | None:
+    """The cell that a figure is said to be, as in "Base reaches an accuracy of 65.2"."""
+    at = shown.figure.span[0]
+    earlier = [(span[1], line) for line, spans in view.subjects.items() for span in spans if span[1] <= at]
+    if not earlier or not view.topics:
+        return None
+    end = max(end for end, _ in earlier)
+    subjects, topics = [line for place, line in earlier if place == end], view.topics
+    between = sentence.surroundings.text[end:at]
+    if len(topics) > 1:
+        first, last = sentence.surroundings.clause(sentence.span, at)
+        topics = [
+            line for line in topics if any(first <= start < last for start, _ in sentence.mentions(line.leaf))
+        ]
+    interrupted = any(end <= other.figure.span[0] < at and other.is_result for other in sentence.figures)
+    listed = "respectively" in sentence.text or _COMPARES.search(between) or not _ATTAINS.search(between)
+    if (
+        len(subjects) != 1
+        or len(topics) != 1
+        or listed
+        or (interrupted and len(view.topics) == 1)
+        or len(between) > 80
+    ):
+        return None
+    return subjects[0].entries.get(topics[0])
+
+
+def _is_slip(shown: Occurrence, cell: Occurrence) -> bool:
+    """Whether two figures differ by little, or by two digits that changed places."""
+    near = abs(shown.value - cell.value) <= 0.03 * abs(cell.value)
+    return _has_digits(shown) and (
+        near or sorted(shown.figure.text.rstrip("%")) == sorted(cell.figure.text.rstrip("%"))
+    )
+
+
+def _is_plain(sentence: Sentence, table: Table) -> bool:
+    """Whether a sentence has no word that could name a condition which the table does not."""
+    known = words_in(table.caption, *(line.label for line in (*table.rows, *table.columns)))
+    return all(
+        any(_stands_for(label, word) for label in known)
+        for word in sentence.surroundings.words(sentence.span)
+    )
+
+
+def count_findings(
+    sentence: Sentence,
+    numbers: Sequence[tuple[Trace, Number]],
+    traces: dict[Occurrence, Trace],
+    known: Callable[[str], set[int]],
+) -> Iterator[Finding]:
+    """Check figures such as the 200 of "200 subjects" against the units of the numbers that the paper cites.
+
+    `known` gives every count of a level that the ledger has, which a sentence may also mean.
+    """
+    for shown in sentence.figures:
+        noun = _COUNTED.match(sentence.after(shown))
+        if (
+            not noun
+            or shown.binding
+            or shown.ignored
+            or shown in traces
+            or shown.slack != 0.5
+            or "%" in shown.figure.text
+        ):
+            continue
+        level = noun[1].casefold()
+        counts = [
+            (trace, name, count)
+            for trace, number in numbers
+            for name, count in number.counts.items()
+            if level in (f"{(stem := name.removesuffix('_id'))}s", f"{stem}es", f"{stem[:-1]}ies")
+        ]
+        if not counts:
+            continue
+        trace, name, count = next((found for found in counts if found[2] == shown.value), counts[0])
+        beside = any(other in traces for other in sentence.figures)
+        if count == shown.value:
+            traces[shown] = Trace(trace.number, trace.label, f"count of {name}")
+        elif shown.value in known(name):
+            shown.note("consistent")
+        elif (beside or _EVALUATED.search(sentence.text)) and not (
+            _OTHER_COUNT.search(sentence.text) or _HEDGE.search(sentence.before(shown)[-30:])
+        ):
+            traces[shown] = Trace(trace.number, trace.label, f"count of {name}", agrees=False)
+            yield shown.error(
+                "mismatch",
+                f"The text says {shown.figure.text} {noun[1]}, but {trace.label} rests on {count:,}. "
+                "Correct it, or end the line with evl-ignore if it counts something else.",
+            )
