@@ -290,10 +290,10 @@ class PaperReview:
         for found in paper.unbound:
             if found.key not in traced:
                 paragraph = found.surroundings, found.surroundings.paragraph(found.figure.digits[0])
-                table = self._table_of.get(found)
+                holder = self._table_of.get(found)
                 group = (
-                    f"the table at {table.where}"
-                    if table
+                    f"the table at {holder.where}"
+                    if holder
                     else paragraphs.setdefault(paragraph, f"the paragraph at {found.where}")
                 )
                 yield _unbound(found, index, group)

@@ -7,7 +7,7 @@ from fractions import Fraction
 from pathlib import Path
 
 from evalledger.errors import InputError, notices
-from evalledger.store import Store
+from evalledger.store import Draft, Store
 from evalledger.store.files import save, storage_errors
 from evalledger.trust.manuscripts.checks import PaperReview, Review
 from evalledger.trust.manuscripts.claims import ValueOf
@@ -62,8 +62,14 @@ def bind(review: Review, store: Store) -> dict[str, list[str]]:
             )
     files = _edited(list(edits))
     cited = {trace.number.id for trace in edits.values()}
-    if new := [found for number_id, found in review.candidates.unrecorded.items() if number_id in cited]:
-        store.commit("audit", lambda draft: [found.add_to(draft, supersede=False) for found in new])
+    new = [found for number_id, found in review.candidates.unrecorded.items() if number_id in cited]
+
+    def prepare(draft: Draft) -> None:
+        for found in new:
+            found.add_to(draft, supersede=False)
+
+    if new:
+        store.commit("audit", prepare)
     _write(files)
     ordered = sorted(edits.items(), key=lambda pair: (pair[0].source.shown_path, pair[0].span))
     return {

@@ -162,11 +162,11 @@ def _best_reading(table: Table, mark: str) -> _Reading | None:
         (_SMALLER_READING, lambda line: (line.parts[:1], line.leaf)),
         (_SMALLER_READING, lambda line: (line.block, line.leaf)),
     ]
-    readings = []
+    readings: list[_Reading] = []
     for lines, rivals in table.axes:
         changes = {line for line in rivals if is_gain(line) or _SUMMARY.fullmatch(line.leaf)}
         competing = [line for line in rivals if line not in changes or len(rivals) - len(changes) < 2]
-        pairs = [
+        pairs: list[tuple[float, Callable[[Line], Hashable]]] = [
             (2 * _SMALLER_READING, {line: place // size for place, line in enumerate(competing)}.get)
             for size in (2, 3)
         ]
@@ -294,7 +294,7 @@ def _choose_directions(contests: list[_Contest]) -> None:
         if line is not contest.line
     )
     for contest, found, known in zip(contests, shown, usual, strict=True):
-        others = plain - Counter([found] if known is None else [])
+        others = plain - Counter([found] if known is None and found is not None else [])
         expected = known if known is not None else others[True] >= others[False]
         contest.higher = contest.declared
         alike = [way for other, way in by_line[contest.line] if other is not contest]

@@ -6,7 +6,7 @@ A figure is an error only where its sentence names the row and the column, and n
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import combinations
 
 from evalledger.trust.manuscripts.arithmetic import GAINS, Expected, difference, relative_gain
@@ -74,21 +74,33 @@ class Sentence:
     def _mentions(self) -> dict[str, list[Span]]:
         return {}
 
+    @cached_property
+    def _starts(self) -> dict[str, list[int]]:
+        """The places of its words, by their first letter."""
+        found: dict[str, list[int]] = {}
+        for at, (word, _) in enumerate(self._words):
+            found.setdefault(word[0], []).append(at)
+        return found
+
+    @cached_property
+    def _text_folded(self) -> str:
+        return self.text.casefold()
+
     def mentions(self, label: str) -> list[Span]:
         """Where it names a label, which may abbreviate its words. "We" and "our" name a label that says "ours"."""
         if label not in self._mentions:
-            typed = label_words(_ASIDE.sub(" ", label)) or label_words(label)
-            words, count = self._words, len(typed)
-            starts = (at for at, (word, _) in enumerate(words) if typed and word[0] == typed[0][0])
-            found = [
-                (words[at][1][0], words[at + count - 1][1][1])
-                for at in starts
-                if at + count <= len(words)
-                and all(_stands_for(part, word) for part, (word, _) in zip(typed, words[at:], strict=False))
-            ]
-            if _OURS & set(label_words(label)):
-                found += [span for word, span in words if word in _OURS]
-            self._mentions[label] = found if "".join(typed)[1:] and not typed[0][0].isdigit() else []
+            typed, is_ours = _spoken(label)
+            words, count, found = self._words, len(typed), []
+            if typed and (typed[-1] in self._text_folded or typed[-1] == "no"):
+                found = [
+                    (words[at][1][0], words[at + count - 1][1][1])
+                    for at in self._starts.get(typed[0][0], ())
+                    if at + count <= len(words)
+                    and all(_stands_for(part, words[at + place][0]) for place, part in enumerate(typed))
+                ]
+            self._mentions[label] = (
+                found + [span for word, span in words if word in _OURS] if is_ours else found
+            )
         return self._mentions[label]
 
     def before(self, shown: Occurrence) -> str:
@@ -98,6 +110,14 @@ class Sentence:
     def after(self, shown: Occurrence) -> str:
         """Its text from a figure on."""
         return self.surroundings.text[shown.figure.span[1] : self.span[1]]
+
+
+@lru_cache(maxsize=2**12)
+def _spoken(label: str) -> tuple[tuple[str, ...], bool]:
+    """The words by which a sentence names a label, and whether it says "ours". A number or a letter names nothing."""
+    typed = label_words(_ASIDE.sub(" ", label)) or label_words(label)
+    telling = len("".join(typed)) > 1 and not typed[0][0].isdigit()
+    return typed if telling else (), not _OURS.isdisjoint(label_words(label))
 
 
 def _stands_for(typed: str, word: str) -> bool:
@@ -249,7 +269,8 @@ class ProseCheck:
     def _cell(self, sentence: Sentence, shown: Occurrence, views: list[_View]) -> str | None:
         meant = [(view, cell) for view in views if (cell := _attributed(sentence, shown, view))]
         if equal := next((cell for _, cell in meant if _repeats(shown, cell.shown)), None):
-            return self._settle(shown, equal)
+            self._settle(shown, equal)
+            return None
         rivals = {
             entry
             for view, cell in meant
@@ -425,10 +446,10 @@ def count_findings(
         beside = any(other in traces for other in sentence.figures)
         if count == shown.value:
             traces[shown] = Trace(trace.number, trace.label, f"count of {name}")
-        elif shown.value in known(name):
-            shown.note("consistent")
-        elif (beside or _EVALUATED.search(sentence.text)) and not (
-            _OTHER_COUNT.search(sentence.text) or _HEDGE.search(sentence.before(shown)[-30:])
+        elif (
+            shown.value not in known(name)
+            and (beside or _EVALUATED.search(sentence.text))
+            and not (_OTHER_COUNT.search(sentence.text) or _HEDGE.search(sentence.before(shown)[-30:]))
         ):
             traces[shown] = Trace(trace.number, trace.label, f"count of {name}", agrees=False)
             yield shown.error(

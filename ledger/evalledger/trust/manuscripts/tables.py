@@ -47,7 +47,7 @@ class Line:
         """All its labels as one text."""
         return " ".join(filter(None, self.parts))
 
-    @property
+    @cached_property
     def leaf(self) -> str:
         """Its innermost label."""
         return next(filter(None, reversed(self.parts)), "")
