@@ -329,6 +329,16 @@ class Ledger:
         with _certifying():
             return audit(self._store, papers, options)
 
+    @staticmethod
+    def audit_alone(*papers: str | PathLike[str], **given: Any) -> Audit:
+        """Check manuscripts against themselves, with no ledger: their averages, gains, bold and repeated figures."""
+        from tempfile import TemporaryDirectory
+
+        from evalledger.store.journal import create_ledger
+
+        with TemporaryDirectory() as folder:
+            return Ledger(create_ledger(Path(folder, "empty"))).audit(*papers, **given)
+
     def seal(self, output: str | PathLike[str] | None = None, **given: Any) -> Sealed:
         """Write a seal of the ledger as it is now, to be kept outside it, signed if given an Ed25519 key."""
         from evalledger.trust.seals import seal

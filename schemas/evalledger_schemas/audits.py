@@ -41,6 +41,12 @@ UNWAIVABLE = (
     "unknown-number",
     "stale-macros",
     "unread",
+    "mislabelled",
+    "wrong-average",
+    "wrong-gain",
+    "wrong-best",
+    "text-differs",
+    "false-claim",
     "unbound",
 )
 """The audit's other findings, which are mended in the ledger's files or in the manuscript."""
@@ -63,6 +69,10 @@ class Finding(Model):
     """The names of the audited numbers that it affects."""
     waiver: str | None = None
     """The reason given for accepting it."""
+    group: str | None = None
+    """For a figure without a number: its table or paragraph."""
+    figure: str | None = None
+    """That figure, as it was typed."""
 
 
 class Findings(Model):
@@ -97,12 +107,30 @@ class AuditedNumber(Model):
     """Whether the seal covers it. Null without a seal that holds."""
 
 
+class Figures(Model):
+    """How far a paper's figures were checked. One that was found wrong counts as checked."""
+
+    traced: int = 0
+    """Compared with a number that was recomputed from its evidence."""
+    consistent: int = 0
+    """Compared only with other figures of the paper, or with a published value."""
+    unchecked: int = 0
+
+
 class Audit(Findings):
     """What `audit` returns."""
 
     numbers: tuple[AuditedNumber, ...] = ()
     bound: tuple[str, ...] = ()
-    """The bindings that `bind` wrote."""
+    """The place of each binding that `bind` wrote."""
+    bound_to: tuple[str, ...] = ()
+    """The number of each."""
+    bindable: int = 0
+    """How many figures `bind` would bind now."""
+    diff: str = ""
+    """What `update` changed."""
+    figures: Figures | None = None
+    """Null without a paper."""
 
 
 class Retracted(Model):

@@ -868,7 +868,10 @@ class AuditOptions(VerifyOptions):
     release: str | None = option("Audit this release's numbers.", metavar="NAME", complete="release")
     strict: bool = option("Fail on warnings too.", False)
     fair: bool = option("Also list what each record lacks to be found and reused.", False)
-    bind: bool = option("First write the unambiguous bindings into the papers.", False)
+    bind: bool = option("First bind the figures that the audit matches, in the papers.", False)
+    update: bool = option("First rewrite stale bound figures, and show the diff.", False)
+    all: bool = option("Print every warning, one by one.", False)
+    format: Literal["text", "github"] = option("github annotates a pull request.", "text")
     min_coverage: Share | None = option("Warn below this coverage. Default: 0.9.", metavar="SHARE")
 
 

@@ -1,11 +1,13 @@
 """The commands that check a ledger, a bundle or a paper."""
 
+import os
 from typing import Any
 
 import click
 
 from evalledger import Ledger
-from evalledger_cli.flags import flags_of, open_ledger, paths, standard_flags
+from evalledger.errors import NotFoundError, notices
+from evalledger_cli.flags import flags_of, ledger_path, open_ledger, paths, standard_flags, wants_json
 from evalledger_cli.output import emit
 
 
@@ -38,18 +40,31 @@ def verify(bundle: str | None, **options: Any) -> None:
 def audit(papers: tuple[str, ...], **options: Any) -> None:
     """Check a paper's numbers, down to the observations.
 
-    PAPER is LaTeX or Markdown. With no paper and no release, every current named number is audited.
-    Exits with status 1 on any error that is not waived.
+    PAPER is LaTeX or Markdown, as it was written. Its tables are matched to the ledger by their labels and values,
+    and checked against themselves and the text, which needs no ledger. With no paper and no release, every current
+    named number is audited. Exits with status 1 on any error that is not waived.
 
     \b
     Examples:
-      evl audit paper.tex --strict
+      evl audit paper.tex
+      evl audit paper.tex --update --strict
       evl audit --release camera-ready --seal evl.lock
     """
     if options.get("seal", "").lower().endswith((".tex", ".md")):  # a bare --seal, and then a paper
         papers, options["seal"] = (*papers, options["seal"]), True
-    result = open_ledger().audit(*papers, **options)
-    emit(result)
+    try:
+        run_audit = open_ledger().audit
+    except NotFoundError:
+        if not papers or ledger_path(click.get_current_context()) or os.environ.get("EVL_LEDGER"):
+            raise
+        notices.info("There is no ledger here, so the paper is only checked against itself.")
+        run_audit = Ledger.audit_alone
+    result = run_audit(*papers, **options)
+    if options.get("format") == "github" and not wants_json():
+        from evalledger.views.audits import github_annotations
+
+        click.echo(github_annotations(result), nl=False)
+    emit(result, every=options.get("all", False), findings=options.get("format") != "github")
     if not result.ok:
         raise click.exceptions.Exit(1)
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Any, TypeVar, cast, overload
 
 from evalledger.errors import (
@@ -21,6 +22,7 @@ from evalledger.errors import (
     suggestion,
 )
 from evalledger.identity import Stored, digits_of, id_of_bytes, kind_of, kinds_of, noun_of, parse_record
+from evalledger.identity import record_id as id_of
 from evalledger.store.history import SHORTEST_PREFIX, EventLog
 from evalledger.store.journal import RESTORE, CheckedEntry
 from evalledger_schemas.base import Record, fold_name
@@ -58,6 +60,7 @@ class Catalog:
 
     def __init__(self, history: EventLog) -> None:
         self.history = history
+        self._assumed: dict[str, Number] = {}
         self._records: dict[str, tuple[CheckedEntry, Stored[Any]]] = {}
         self._erased: tuple[int, dict[str, Erasure]] = 0, {}
 
@@ -269,7 +272,18 @@ class Catalog:
             claim = self.get(record_id, Claim)
             return published_number(claim.id, claim.label, claim.record)
         results = self.history.events(f"result:{record_id}", Computed)
-        return results[0][1].result if results else None
+        return results[0][1].result if results else self._assumed.get(record_id)
+
+    def assume(self, records: Iterable[Record], result: Number) -> None:
+        """Take a nameless number, and the records that it cites, as part of the last commit. Nothing is written."""
+        self._assumed[result.id] = result
+        for record in records:
+            if not self.holds(assumed_id := id_of(record)):
+                self._records[assumed_id] = self._last_entry, Stored(assumed_id, record)
+
+    @cached_property
+    def _last_entry(self) -> CheckedEntry:
+        return self.entries()[-1]
 
     def result(self, record_id: str) -> Number:
         """The result that was committed with a number, which must have one."""

@@ -5,7 +5,7 @@ A check is a function in `CHECKS`, which takes the audit's `Scope` and yields it
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from os import PathLike
-from typing import get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from evalledger.errors import DamageError, InputError, listing, notices
 from evalledger.statistics.reconstruct import Recheck, Reconstructor
@@ -23,14 +23,15 @@ from evalledger.trust.audit.scope import (
     release_citations,
 )
 from evalledger.trust.bundle import BundleStore
-from evalledger.trust.manuscripts.checks import bind, cited_numbers, manuscript_findings
-from evalledger.trust.manuscripts.figures import Binding, Manuscripts
 from evalledger.trust.seals import check_seal
 from evalledger.trust.verify import check_chain, check_events, noting_damage
 from evalledger_schemas.audits import WAIVABLE, Audit, AuditedNumber, Finding, Severity
 from evalledger_schemas.numbers import Number
 from evalledger_schemas.options import AuditOptions
 from evalledger_schemas.records import NumberRecord, Release, Run
+
+if TYPE_CHECKING:
+    from evalledger.trust.manuscripts.checks import Review
 
 Check = Callable[[Scope], Iterable[Fault]]
 
@@ -57,8 +58,9 @@ MIN_COVERAGE = 0.9
 
 def audit(opened: Store, paths: Sequence[str | PathLike[str]], options: AuditOptions) -> Audit:
     """Audit the numbers that the manuscripts at `paths` or a release cite, or else every named number."""
-    if options.bind and not paths:
-        raise InputError("--bind writes into a manuscript. Give one, as in `evl audit paper.tex --bind`.")
+    if (options.bind or options.update) and not paths:
+        flag = "--bind" if options.bind else "--update"
+        raise InputError(f"{flag} writes into a manuscript. Give one, as in `evl audit paper.tex {flag}`.")
     if isinstance(opened, BundleStore):
         opened.require_auditable(options)
     store = Store(opened.path, indexed=False)  # Read everything afresh.
@@ -71,10 +73,8 @@ def audit(opened: Store, paths: Sequence[str | PathLike[str]], options: AuditOpt
         return Audit(ok=False, findings=(*sealing.findings, *damage), checked={"numbers": 0})
     catalog = store.catalog()
     release = catalog.resolve(options.release, Release) if options.release is not None else None
-    manuscripts = _read(paths)
-    if bound := tuple(bind(manuscripts, catalog) if options.bind else ()):
-        manuscripts = _read(paths)
-    scope = _scope(store, manuscripts, release, options)
+    review, edits = _reviewed(opened, store, paths, options) if paths else (None, {})
+    scope = _scope(store, review, release, options)
     reproduction, planning = _Reproduction(scope), Planning(scope)
     # A bundle may be a stranger's, so no path in it is opened.
     checks = [
@@ -89,7 +89,7 @@ def audit(opened: Store, paths: Sequence[str | PathLike[str]], options: AuditOpt
     ]
     findings = [
         *sealing.findings,
-        *manuscript_findings(manuscripts, catalog, reproduction.value_of),
+        *(review.findings(reproduction.value_of) if review else ()),
         *(finding for fault in faults for finding in _findings_of(scope, fault)),
         *(provenance.fair_findings(scope) if options.fair else ()),
     ]
@@ -98,47 +98,48 @@ def audit(opened: Store, paths: Sequence[str | PathLike[str]], options: AuditOpt
     return Audit(
         ok=not any(finding.severity in failing for finding in findings),
         findings=tuple(sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity))),
-        checked=({"bindings": len(manuscripts.bindings)} if paths else {}) | checked | sealing.checked,
+        checked=({"bindings": review.bindings} if review else {}) | checked | sealing.checked,
         numbers=tuple(_audited(scope, reproduction, planning, sealing.commits)),
-        bound=bound,
+        figures=review.figures() if review else None,
+        bindable=review.bindable() if review else 0,
+        **edits,
     )
 
 
-def _read(paths: Sequence[str | PathLike[str]]) -> Manuscripts:
-    """Read the manuscripts. Their parsers are loaded only if there is one."""
-    if not paths:
-        return Manuscripts(())
+def _reviewed(
+    opened: Store, store: Store, paths: Sequence[str | PathLike[str]], options: AuditOptions
+) -> tuple["Review", dict[str, Any]]:
+    """Read and match the manuscripts, after any edits that were asked for. Their parsers load only here."""
+    from evalledger.trust.manuscripts.checks import Review
+    from evalledger.trust.manuscripts.editing import bind, update
     from evalledger.trust.manuscripts.reading import read_manuscripts
 
-    return read_manuscripts(paths)
+    edits: dict[str, Any] = {}
+    if options.update:
+        before = Store(opened.path, indexed=False)
+        reproduction = _Reproduction(Scope(before, before.catalog(), [], None, False, MIN_COVERAGE))
+        edits["diff"] = update(Review(read_manuscripts(paths), before), reproduction.sound_value_of)
+    review = Review(read_manuscripts(paths), store)
+    if options.bind and (edits := edits | bind(review, opened))["bound"]:
+        review = Review(read_manuscripts(paths), store)
+    return review, edits
 
 
 def _scope(
-    store: Store, manuscripts: Manuscripts, release: Stored[Release] | None, options: AuditOptions
+    store: Store, review: "Review | None", release: Stored[Release] | None, options: AuditOptions
 ) -> Scope:
-    catalog, least, whole = store.catalog(), options.min_coverage, not (manuscripts.papers or release)
+    catalog, least, whole = store.catalog(), options.min_coverage, not (review or release)
     citations = [
         *(ledger_citations(catalog) if whole else ()),
         *(
-            Citation(
-                number,
-                binding.where,
-                binding.group and f"the table at {binding.group}",
-                of_interval=_shows_error(binding),
-            )
-            for binding, number in cited_numbers(manuscripts, catalog)
+            Citation(number, where, table and f"the table at {table}", of_interval=of_interval)
+            for number, where, table, of_interval in (review.cited() if review else ())
         ),
         *(release_citations(catalog, release) if release else ()),
     ]
-    if not citations:
+    if not citations and not review:
         notices.warning("No named number was audited. Record one with `evl report --name`, and cite it.")
     return Scope(store, catalog, citations, release, whole, MIN_COVERAGE if least is None else least)
-
-
-def _shows_error(binding: Binding) -> bool:
-    return any(figure.role == "spread" for figure in binding.figures) or bool(
-        {"low", "high", "se", "margin", "p"} & set(binding.options)
-    )
 
 
 class _Reproduction:
@@ -156,6 +157,10 @@ class _Reproduction:
         if number.id not in self._rechecks and number.id not in self._unsound:
             self._rechecks |= self._reconstructor.recheck([number])
         return self._rechecks[number.id].number if number.id in self._rechecks else None
+
+    def sound_value_of(self, number: Stored[NumberRecord]) -> Number | None:
+        """A number as recomputed, if that is its recorded result."""
+        return fresh if (fresh := self.value_of(number)) and self.reproduced(number) else None
 
     def reproduced(self, number: Stored[NumberRecord]) -> bool:
         """Whether the evidence gives the recorded result."""
