@@ -140,7 +140,7 @@ def test_two_runs_give_the_verdict_and_every_item_with_the_broken_first(client, 
     view, changes = client.view(f"compare?{PAIR}"), (b.score - a.score).groupby(a["clip"]).mean()
     assert view["lead"] == training.compare("large-2000", "large-3000", missing="exclude").verdict
     tiles = {tile["label"]: tile["value"] for tile in view["tiles"]}
-    assert (tiles["Broke"], tiles["Fixed"]) == (str((changes < 0).sum()), str((changes > 0).sum()))
+    assert (tiles["Regressed"], tiles["Improved"]) == (str((changes < 0).sum()), str((changes > 0).sum()))
     assert [row[0] for row in listed(view)[:2]] == ["clip-07", "clip-03"]
     rising = listed(client.view(f"compare?{PAIR}&sort=%2Bchange"))
     assert [(row[0], float(row[-1])) for row in rising] == [

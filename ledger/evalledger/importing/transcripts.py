@@ -31,7 +31,13 @@ def transcript(form: str, path: Path, sample: Sample) -> list[tuple[str, str]]:
         texts = [(heading, _text(content)) for heading, content in READERS[form](path, sample)]
     except WRONG_SHAPE:
         raise InputError(f"{path.name} holds this sample in a form that is not read here.") from None
-    return [(heading, text) for heading, text in texts if text.strip()]
+    # Many scorers explain a score by repeating the response.
+    responses = {text for heading, text in texts if heading == "Response"}
+    return [
+        (heading, text)
+        for heading, text in texts
+        if text.strip() and not (heading.startswith("Explanation") and text in responses)
+    ]
 
 
 def _text(content: Any) -> str:

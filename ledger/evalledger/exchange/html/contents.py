@@ -23,6 +23,7 @@ from evalledger.exchange.html.views import (
     key_of,
     leaderboard_cards,
     number_view,
+    rank_command,
     release_comparison,
     route_of,
     unit_count,
@@ -322,6 +323,7 @@ class Contents:
         for title, labelled in self._listed.get(tab, {}).items():
             cards.append(Card(title, self._table(labelled, self._findings)))
         command = "evl list releases" if tab == "comparisons" else "evl list numbers"
+        command = self._rankings.command or command if tab == "rankings" else command
         lead = "" if cards else _NOTHING.get(tab, "")
         return View(tab, "", tab.capitalize(), lead, cards, command=command)
 
@@ -377,6 +379,9 @@ class Contents:
             section.views[route] = replace(view, cards=[leaderboard, *view.cards[1:]])
         if boards:
             section.cards = leaderboard_cards(boards, _left_out(len(boards), len(found), "board", "evl rank"))
+        ranked = [entry.number for board in boards.values() for entry in board.entries]
+        if len(rankings) == 1 and len(ranked) <= _MOST_VIEWS:
+            section.command = rank_command(ranked)
         if len(boards) == 1:
             section.cards[1:1] = section.views[route].cards
         return section

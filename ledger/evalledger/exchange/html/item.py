@@ -16,7 +16,6 @@ from evalledger.engine.missing import finite_number
 from evalledger.engine.observations import Observations, align
 from evalledger.engine.runs import Runs
 from evalledger.errors import InputError
-from evalledger.exchange.html.controls import Media, Passage
 from evalledger.exchange.html.local import LocalFiles, media_type
 from evalledger.expressions.quoting import identifier, literal
 from evalledger.importing.contents import ORIGIN
@@ -25,6 +24,7 @@ from evalledger.pairing.content import name_of
 from evalledger.store import Catalog, Stored
 from evalledger.views.blocks import Card, Facts, Table, Text
 from evalledger.views.charts import Box, Chart, Curve, Mark, scale
+from evalledger.views.controls import Media, Passage
 from evalledger.views.wording import counted, figure, plural
 from evalledger_schemas.base import split_version
 from evalledger_schemas.levels import is_rater
@@ -37,7 +37,7 @@ _MOST_REPEATS = 4
 _MOST_PANELS = 3
 _MOST_POINTS = 1500
 _LONGEST_PASSAGE = 50_000
-_LANE = 0.09
+_LANE = 0.16
 """The height of a lane of gaps, as a share of the range of the scores."""
 
 
@@ -93,6 +93,11 @@ def item_rows(
     return ItemRows(title, run, observations, rows, observations.levels[len(observations.path(level)) :])
 
 
+def _quoted(text: str) -> str:
+    """Text in SQL. Dollar quotes stay legible inside the shell's quotes."""
+    return literal(text) if "$" in str(text) else f"$${text}$$"
+
+
 def item_command(sides: Sequence[ItemRows]) -> str:
     """The query for the item's rows."""
 
@@ -100,10 +105,10 @@ def item_command(sides: Sequence[ItemRows]) -> str:
         levels = [level for level in side.observations.levels if level not in side.inner]
         keys = ((identifier(level), side.cells(level, 1)[0]) for level in levels)
         where = " AND ".join(
-            f"{name} IS NULL" if text is None else f"{name} = {literal(text)}" for name, text in keys
+            f"{name} IS NULL" if text is None else f"{name} = {_quoted(text)}" for name, text in keys
         )
         return (
-            f"SELECT {literal(side.run.label)} AS run, * FROM run.{identifier(side.run.label)} WHERE {where}"
+            f"SELECT {_quoted(side.run.label)} AS run, * FROM run.{identifier(side.run.label)} WHERE {where}"
         )
 
     return shlex.join(

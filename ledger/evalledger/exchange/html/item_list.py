@@ -9,18 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evalledger.exchange.html.controls import (
-    MOST_ROWS,
-    Address,
-    Listing,
-)
+from evalledger.exchange.html.address import MOST_ROWS, Address
 from evalledger.views.blocks import Badge, Cell, Link, Standing, Table
+from evalledger.views.controls import Listing
 from evalledger.views.wording import figure
 
 OF_THE_LIST = ("items", "show", "sort", "search")
 """The choices that say which items are listed, and in what order."""
 _FIRST_ITEMS = 50
-_OUTCOMES: dict[str, tuple[str, Standing]] = {"regressed": ("Broke", "error"), "improved": ("Fixed", "good")}
+_STANDINGS: dict[str, Standing] = {"regressed": "error", "improved": "good", "missing": "warning"}
 
 
 @dataclass(frozen=True)
@@ -109,12 +106,7 @@ class ItemList:
 def item_cell(column: str, cell: object) -> Cell:
     """One cell of the list."""
     if column == "outcome":
-        return Badge(str(cell), _OUTCOMES.get(str(cell), ("", "plain"))[1])
+        return Badge(str(cell), _STANDINGS.get(str(cell), "plain"))
     if cell is None or isinstance(cell, float):
         return figure(cell, signed=column == "difference")
     return str(cell)[:300]
-
-
-def outcome_heading(outcome: str) -> str:
-    """What to call the items that had an outcome."""
-    return _OUTCOMES[outcome][0] if outcome in _OUTCOMES else outcome.capitalize()

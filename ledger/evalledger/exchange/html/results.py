@@ -10,15 +10,10 @@ import numpy as np
 
 from evalledger.comparison.table import table
 from evalledger.errors import InputError, MissingPolicyError, listing
-from evalledger.exchange.html.controls import (
+from evalledger.exchange.html.address import (
     MOST_ROWS,
     Address,
-    Choice,
-    Controls,
-    Listing,
     Memory,
-    Pick,
-    Score,
     defining_choices,
     menu,
     policy_card,
@@ -33,6 +28,7 @@ from evalledger.store import Store, Stored
 from evalledger.store.catalog import natural_order
 from evalledger.trust.bundle import BundleStore
 from evalledger.views.blocks import Card, Link, Table, Text, cell_text
+from evalledger.views.controls import Choice, Controls, Listing, Pick, Score
 from evalledger.views.layout import layout
 from evalledger.views.wording import counted, figure, percent, span
 from evalledger_schemas.options import TableOptions

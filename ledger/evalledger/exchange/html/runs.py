@@ -22,11 +22,8 @@ from evalledger.engine.units import units_of
 from evalledger.errors import InputError, MissingPolicyError, listing
 from evalledger.exchange.curves import curve_charts
 from evalledger.exchange.figures import populations
-from evalledger.exchange.html.controls import (
+from evalledger.exchange.html.address import (
     Address,
-    Choice,
-    Controls,
-    Links,
     Memory,
     defining_choices,
     menu,
@@ -35,7 +32,7 @@ from evalledger.exchange.html.controls import (
     typed_names,
 )
 from evalledger.exchange.html.item import item_cards, item_command, item_rows, media_file
-from evalledger.exchange.html.item_list import OF_THE_LIST, ItemList, item_cell, outcome_heading
+from evalledger.exchange.html.item_list import OF_THE_LIST, ItemList, item_cell
 from evalledger.exchange.html.local import LocalFiles, media_type
 from evalledger.exchange.html.views import (
     Tile,
@@ -53,6 +50,7 @@ from evalledger.statistics.aggregate import sentence
 from evalledger.store import Store, Stored
 from evalledger.views.blocks import Badge, Card, Facts, Link, Text, cell_text
 from evalledger.views.charts import sensitivity_chart
+from evalledger.views.controls import Choice, Controls, Links
 from evalledger.views.explanations import number_facts
 from evalledger.views.wording import counted, plural
 from evalledger_schemas.comparisons import Comparison, FamilyComparison
@@ -227,7 +225,7 @@ class RunViews:
                     if outcome not in ("stayed", "missing")
                 ]
                 tiles += (
-                    Tile(outcome_heading(outcome), f"{count:,}", f"of {counted(len(items.rows), 'item')}")
+                    Tile(outcome.capitalize(), f"{count:,}", f"of {counted(len(items.rows), 'item')}")
                     for outcome, count in moved[::-1]
                 )
                 which = address.get("items") if address.get("items") not in ("", "higher", "lower") else "all"
@@ -254,7 +252,7 @@ class RunViews:
         counts = sorted(
             comparison.item_outcomes.items(), key=lambda pair: pair[0] not in ("regressed", "lower")
         )
-        outcomes = [(outcome, f"{outcome_heading(outcome)} {count:,}") for outcome, count in counts]
+        outcomes = [(outcome, f"{outcome.capitalize()} {count:,}") for outcome, count in counts]
         options = [("", f"All {len(comparison.item_rows):,}"), *outcomes]
         choices = [Choice("items", "", options, address.get("items"), buttons=True)]
         columns = {

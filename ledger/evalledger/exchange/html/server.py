@@ -22,8 +22,8 @@ from werkzeug.utils import redirect, send_file
 from werkzeug.wrappers import Request, Response
 
 from evalledger.errors import InputError, LedgerError, notices
+from evalledger.exchange.html.address import Address, Memory, refusal_card
 from evalledger.exchange.html.contents import Contents
-from evalledger.exchange.html.controls import Address, Memory, refusal_card
 from evalledger.exchange.html.local import LocalFiles, media_type
 from evalledger.exchange.html.page import as_json, page
 from evalledger.exchange.html.results import Results

@@ -51,6 +51,7 @@ from evalledger.views.comparisons import (
     tie_notes,
 )
 from evalledger.views.explanations import components_table, hardest_hit_table, number_facts
+from evalledger.views.preferences import vote_cards
 from evalledger.views.wording import counted, figure, percent, plural, span, unit_noun
 from evalledger_schemas.comparisons import Board, Comparison, FamilyComparison
 from evalledger_schemas.numbers import Number
@@ -97,6 +98,8 @@ class Section:
 
     cards: list[Card] = field(default_factory=list)
     views: dict[str, View] = field(default_factory=dict)
+    command: str = ""
+    """The command that gives all of it, if one does."""
 
 
 @dataclass(frozen=True)
@@ -381,21 +384,27 @@ def _order(board: Board) -> Badge:
     return Badge("; ".join(doubts), "plain" if doubts == ["ties below first"] else "warning")
 
 
+def rank_command(numbers: Iterable[Number]) -> str:
+    """The command that ranks these recorded numbers."""
+    names = (number.name or number.id for number in numbers)
+    return shlex.join(["evl", "rank", *(f"number:{name}" if name[0] == "-" else name for name in names)])
+
+
 def board_view(board: Board, adjustment: str, routes: Mapping[str, str]) -> View:
     """One leaderboard. `routes` leads from a number's id to its view."""
     shown = board.model_copy(update={"entries": board.entries[:_MOST_ENTRIES]})
     numbers, layout, grid = [entry.number for entry in shown.entries], board_card(shown), grid_of(shown)
     table, *notes = layout.blocks
     linked = with_links(table, [routes.get(number.id) for number in numbers], column=1)
-    names = [number.name or number.id for number in numbers]
     if len(numbers) < len(board.entries):
         notes.append(Text(f"These are the first {len(numbers):,} of {counted(len(board.entries), 'run')}."))
     choices: list[Block] = [ranks_by_choice(shown, grid), *reversal_notes(grid)]
     cards = [
         Card("Leaderboard", [linked, *notes, *tie_notes(adjustment, [board])]),
+        *vote_cards(board),
         _chart_card(intervals([(entry.entrant, entry.number) for entry in shown.entries]), half=False),
         Card("Ranks under other choices", choices),
     ]
-    command = shlex.join(["evl", "rank", *(f"number:{name}" if name[0] == "-" else name for name in names)])
+    command = rank_command(numbers)
     title = board_title(board)
     return View("rankings", _MEASURED_ALIKE, title, f"{layout.title}.", cards, (), [_order(board)], command)

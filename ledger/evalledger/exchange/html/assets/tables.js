@@ -2,7 +2,7 @@
 
 const collator = new Intl.Collator("en", { numeric: true });
 // In characters: the most that a name claims before it wraps, and the widths of a phone and of a sheet of paper.
-const [NAME, PHONE, PAPER] = [26, 44, 95];
+const [NAME, PHONE, PAPER] = [28, 44, 95];
 
 function textOf(cell) {
   return cell?.is === "Pick" ? textOf(cell.cell) : String(cell?.text ?? cell ?? "-");
@@ -37,20 +37,20 @@ function matchingRows(rows, query) {
 function tableFrame({ columns, rows, figures = [] }, key, order, sortBy) {
   const numeric = columns.map((name, column) => column > 0 && figures.includes(name));
   const sample = rows.slice(0, 200);
-  const longest = columns.map((_, column) => Math.max(0, ...sample.map((row) => textOf(row[column]).length)));
+  const longest = columns.map((_, column) => Math.max(0, ...sample.map((row) => textOf(row[column]).length + 4 * (row[column]?.is === "Pick"))));
   const widths = longest.map((length, column) => (numeric[column] ? Math.max(length, 7) : Math.min(length, NAME)));
   const width = widths.reduce((sum, length) => sum + length + 2, 0);
   const classOf = (column) => numeric[column] && "figure";
   const heads = columns.map((name, column) => {
     const sorted = order.slice(1) === name && (order[0] === "-" ? "descending" : "ascending");
     const onclick = () => sortBy(`${sorted === "ascending" ? "-" : "+"}${name}`);
-    const button = html("button", { onclick, "data-key": `${key}.${column}` }, isolated(name));
+    const button = html("button", { onclick, "data-key": `${key}.${column}` }, isolated(name.replace(/ (?=[↑↓]$)/, "\u00a0")));
     return html("th", { scope: "col", class: classOf(column), "aria-sort": sorted || "none", "--chars": widths[column] }, button);
   });
   const cell = (content, column) => html("td", { class: classOf(column), "data-column": columns[column] }, cellContent(content));
   return (shown) => {
     const body = html("tbody", {}, shown.map((row) => html("tr", {}, row.map(cell))));
-    const size = [width > PHONE && "wide", width > PAPER && "wider"].filter(Boolean).join(" ");
+    const size = [columns.length < 4 && width < PAPER && "few", width > PHONE && "wide", width > PAPER && "wider"].filter(Boolean).join(" ");
     return html("table", { class: size }, html("thead", {}, html("tr", {}, heads)), body);
   };
 }

@@ -1,4 +1,4 @@
-"""What only `evl view` has: an address that holds the reader's choices, and the blocks that change or follow it."""
+"""The address of a view in `evl view`, which holds the reader's choices, and the menus that change them."""
 
 import shlex
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -10,7 +10,8 @@ from evalledger.documents import CommandOptions, checked_options
 from evalledger.errors import InputError, LedgerError, MissingPolicyError
 from evalledger.store import Catalog, Stored
 from evalledger.store.catalog import natural_order
-from evalledger.views.blocks import Badge, Card, Link, Notice, Table, Text
+from evalledger.views.blocks import Badge, Card, Notice, Text
+from evalledger.views.controls import Choice, Controls
 from evalledger_schemas.records import Claim, Dataset, NumberRecord, Release, Run
 
 T = TypeVar("T")
@@ -100,85 +101,6 @@ def _typed_name(catalog: Catalog, run: Stored[Run]) -> str:
     return f"run:{run.label}" if shadowed or run.label.startswith(("-", "run:")) else run.label
 
 
-@dataclass(frozen=True)
-class Choice:
-    """One choice in the address, as a menu."""
-
-    name: str
-    label: str
-    options: Sequence[tuple[str, str]]
-    """Each value, with its text."""
-    value: str = ""
-    free: str = ""
-    """If any text will do: what the empty field says."""
-    buttons: bool = False
-    kept: Sequence[str] = ()
-    """The other values of a choice that has several."""
-
-
-@dataclass(frozen=True)
-class Controls:
-    """A row of choices."""
-
-    choices: Sequence[Choice]
-
-
-@dataclass(frozen=True)
-class Listing:
-    """The first rows of a table that the server searches and cuts, by the choices `search` and `rows`."""
-
-    table: Table
-    shown: int
-    total: int
-    next: int = 0
-    """The value of `rows` that shows more."""
-    sorts: bool = True
-    """Whether the server sorts it too, by the choice `sort`."""
-
-
-@dataclass(frozen=True)
-class Score:
-    """A cell of the results table."""
-
-    text: str
-    to: str = ""
-    beneath: str = ""
-    best: bool = False
-    tied: bool = False
-
-
-@dataclass(frozen=True)
-class Pick:
-    """A cell with a box that picks a run."""
-
-    run: str
-    cell: Link | Score
-
-
-@dataclass(frozen=True)
-class Links:
-    """A row of links, as buttons."""
-
-    links: Sequence[Link]
-
-
-@dataclass(frozen=True)
-class Media:
-    """An image, a video or a sound, which the server gives for `query`."""
-
-    kind: str
-    query: str
-    caption: str
-
-
-@dataclass(frozen=True)
-class Passage:
-    """Text that keeps its line breaks, under a heading."""
-
-    label: str
-    text: str
-
-
 def menu(name: str, label: str, values: Iterable[str], address: Address, default: str) -> Choice:
     """A menu of these values. Of very many, the first are offered and any can be typed."""
     known = sorted({*values, address.get(name)} - {""}, key=natural_order)
@@ -191,7 +113,9 @@ def menu(name: str, label: str, values: Iterable[str], address: Address, default
 def policy_card(refusal: MissingPolicyError) -> Card:
     """No number is given until the reader says what its missing rows count as. That takes one click."""
     choice = Choice("missing", "", _POLICIES, buttons=True)
-    return Card("What do the missing rows count as?", [Text(f"{refusal.cause}."), Controls([choice])])
+    return Card(
+        "What do the missing rows count as?", [*map(Text, refusal.cause.splitlines()), Controls([choice])]
+    )
 
 
 def defining_choices(
