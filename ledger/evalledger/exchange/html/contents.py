@@ -20,6 +20,7 @@ from evalledger.exchange.html.views import (
     Tile,
     View,
     board_view,
+    has_rows,
     key_of,
     leaderboard_cards,
     number_view,
@@ -29,7 +30,6 @@ from evalledger.exchange.html.views import (
     unit_count,
 )
 from evalledger.exchange.selection import disclosable, without_reviewers
-from evalledger.identity import kind_of
 from evalledger.statistics.reconstruct import Reconstructor
 from evalledger.statistics.registry import statistic_of
 from evalledger.store import Catalog, Store, Stored
@@ -37,7 +37,7 @@ from evalledger.store.catalog import natural_order
 from evalledger.trust.audit.audit import audit
 from evalledger.views.audits import SEVERITY_STANDINGS, finding_blocks
 from evalledger.views.blocks import Badge, Block, Card, Cell, Link, Meter, Notice, Table, Text
-from evalledger.views.wording import counted, figure, percent, slice_label, span
+from evalledger.views.wording import counted, covered, figure, percent, slice_label, span
 from evalledger_schemas.audits import Audit, AuditedNumber, Finding
 from evalledger_schemas.base import Record
 from evalledger_schemas.comparisons import Board
@@ -228,7 +228,7 @@ class Contents:
         stored = next(
             (found for found in self._catalog.with_digits(key) if route_of(found.id) == route), None
         )
-        if stored and kind_of(stored.id) == "number":
+        if stored and head in ("number", "claim"):
             self._compute([stored.id])
             return self._number_views[stored.id]
         return self._overview(self._catalog.get(stored.id, Release)) if stored and head == "release" else None
@@ -300,7 +300,12 @@ class Contents:
             notices = self._findings.notices(number_id)
             if fresh.differences:
                 notices.insert(0, Notice(Badge("not reproduced", "error"), "; ".join(fresh.differences)))
-            badges = [self._alarm(number_id) or Badge("reproduced from the evidence", "good")]
+            standing = Badge("reproduced from the evidence", "good")
+            if fresh.number.published:
+                standing = Badge(
+                    "rests on a published value" if has_rows(fresh.number) else "no evidence here", "warning"
+                )
+            badges = [self._alarm(number_id) or standing]
             if audited := self._findings.numbers.get(number_id):
                 badges.append(Badge(audited.label))
             label = self._labels.get(number_id) or fresh.number.name or number_id
@@ -407,17 +412,18 @@ class Contents:
             return View("overview", "ledger", self.title, lead, [], command="evl list numbers")
         findings = _Findings([self._audit(release)]) if release else self._findings
         ids = sorted(set(labelled.values()))
-        thinnest = min(map(self.number, ids), key=lambda number: number.covered)
-        whose = self._labels.get(thinnest.id, thinnest.run) if thinnest.covered < 1 else "no row is missing"
-        reproduced = sum(number_id not in self._unreproduced for number_id in ids)
-        tiles = [
-            Tile("Numbers", f"{len(ids):,}", f"{reproduced:,} reproduced from the evidence"),
-            Tile("Lowest coverage", percent(thinnest.covered), whose),
-            findings.tile(),
-        ]
+        measured = list(filter(has_rows, map(self.number, ids)))
+        reproduced = sum(number.id not in self._unreproduced for number in measured)
+        tiles = [Tile("Numbers", f"{len(ids):,}", f"{reproduced:,} reproduced from the evidence")]
+        if thinnest := min(measured, key=lambda number: number.covered, default=None):
+            whose = (
+                self._labels.get(thinnest.id, thinnest.run) if thinnest.covered < 1 else "no row is missing"
+            )
+            tiles.append(Tile("Lowest coverage", percent(thinnest.covered), whose))
+        tiles.append(findings.tile())
         most = _MOST_ROWS if release is self._release else _MOST_VIEWS
         cards = [Card("Numbers", self._table(labelled, findings, "numbers", most))]
-        lead = "Every number here was computed again from its evidence. Choose one to see what it rests on."
+        lead = "Every number that has evidence here was computed again from it. Choose one to see what it rests on."
         if release is None:
             releases = [Card("Releases", self._release_table())] if self._releases else []
             return View(
@@ -460,7 +466,7 @@ class Contents:
                     figure(number.value),
                     span(number.interval),
                     unit_count(number),
-                    Meter(percent(number.covered), round(number.covered, 3)),
+                    covered(number) if number.published else Meter(covered(number), round(number.covered, 3)),
                     self._standing(number_id, findings),
                 ]
             )

@@ -176,6 +176,11 @@ def _explain(number: Number, *options: str) -> str:
     return shlex.join(["evl", "explain", number.id, *options])
 
 
+def has_rows(number: Number) -> bool:
+    """False for a number that rests only on published values."""
+    return not number.published or bool(number.coverage.expected)
+
+
 def unit_count(number: Number) -> str:
     """How many units a number is over, such as `40 subjects`."""
     units = number.counts.get(number.unit)
@@ -189,7 +194,7 @@ def number_tiles(number: Number) -> Iterator[Tile]:
     levels = wording.counts(number.counts) if set(number.counts) != {number.unit} else ""
     yield Tile("Unit", unit_count(number), levels)
     missing = sum(number.coverage.missing.values())
-    yield Tile("Coverage", percent(number.covered), counted(missing, "missing row"))
+    yield Tile("Coverage", wording.covered(number), counted(missing, "missing row") * has_rows(number))
     if number.p is not None:
         yield Tile("p", wording.p_value(number.p), "not adjusted")
 

@@ -33,12 +33,15 @@ function picked() {
   return address().choices.getAll("pick.run");
 }
 
+// A run that shares its name with a number is typed with its kind.
+const plainName = (run) => run.replace(/^run:/, "");
+
 function pickBox({ run }) {
   const onchange = (event) => {
     choose({ "pick.run": [...picked().filter((name) => name !== run), event.target.checked && run] });
     drawPicks();
   };
-  return html("input", { type: "checkbox", "aria-label": `Pick ${run}`, "data-run": run, checked: picked().includes(run), onchange });
+  return html("input", { type: "checkbox", "aria-label": `Pick ${plainName(run)}`, "data-run": run, checked: picked().includes(run), onchange });
 }
 
 // The bar at the foot of the results, which leads from the picked runs to their comparison or ranking.
@@ -57,7 +60,7 @@ function drawPicks() {
     };
     return html("button", { class: "plain", "data-key": "picks", onclick }, text);
   };
-  const told = runs.length > 2 ? `${runs.length} runs` : runs.join(" → ") || "Tick two runs to compare them, or more to rank them.";
+  const told = runs.length > 2 ? `${runs.length} runs` : runs.map(plainName).join(" → ") || "Tick two runs to compare them, or more to rank them.";
   const parts = [
     html("span", {}, isolated(told)),
     runs.length ? pick("Clear", []) : pick("Pick all", [...new Set(boxes.map((box) => box.dataset.run))]),
