@@ -270,6 +270,37 @@ def test_an_unknown_address_has_no_view(client, route):
     assert client.view(route) is None
 
 
+def test_after_an_erasure_the_views_leave_out_what_rested_on_it_and_say_so(ledger, serve):
+    ledger.record(
+        [{"subject": name, "score": len(name)} for name in ("x", "yy", "zzz")], name="a", levels="subject"
+    )
+    ledger.report("a", name="mean")
+    ledger.release("v1", "mean")
+    client = serve(ledger)
+    assert len(listed(client.view("run?run=a"))) == 3
+    ledger.erase(where="subject = 'x'", reason="asked", yes=True)
+    assert [row[0] for row in listed(client.view("run?run=a"))] == ["yy", "zzz"]
+    assert "erased: v1, mean" in client.view("overview")["lead"]
+    ledger.refresh()
+    assert "erased: v1." in reported.data_of(ledger.export("html").text)["views"]["overview"]["lead"]
+
+
+def test_published_and_derived_numbers_have_views(ledger, serve):
+    ledger.record([{"q": q, "score": q} for q in range(5)], name="a", levels="q")
+    ledger.report("a", name="ours")
+    Path("prior.csv").write_text("method,score\nprior,1.6\n")
+    ledger.import_results(claims="prior.csv")
+    [claim] = ledger.names("claim")
+    ledger.derive("gain", "(y - x) / x", x=claim, y="ours")
+    ledger.release("v1", "ours", {"theirs": claim}, "gain")
+    client, exported = serve(ledger), reported.data_of(ledger.export("html").text)["views"]
+    assert {route: client.view(route) for route in exported} == exported
+    [theirs] = [view for view in exported.values() if view["title"] == "theirs"]
+    assert "reproduced" not in str(theirs["badges"]) and theirs["tiles"][-1]["value"] == "no evidence"
+    [release] = [view for view in exported.values() if view["title"] == "v1"]
+    assert release["tiles"][1]["value"] == "100%"
+
+
 def test_it_writes_nothing(tmp_path, serve):
     def files():
         return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}

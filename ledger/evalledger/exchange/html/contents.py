@@ -184,8 +184,9 @@ class Contents:
         self._with_units, self._with_rows = with_units, with_rows
         self._reconstructor = Reconstructor(store)
         self._catalog = catalog = self._reconstructor.runs.catalog
+        self._erased: list[str] = []
         self._all_releases = [release] if release else self._current_releases()
-        self._releases = self._all_releases[:_MOST_RELEASES]
+        self._releases = self._all_releases[: None if served else _MOST_RELEASES]
         self._within = (
             {ancestor.id for ancestor in catalog.lineage(release.id)} if public and release else None
         )
@@ -260,11 +261,20 @@ class Contents:
         return [
             release
             for release in reversed(self._catalog.every(Release))
-            if self._catalog.is_current(release.id)
+            if self._catalog.is_current(release.id) and self._has_its_rows(release.id, release.label)
         ]
 
     def _named_numbers(self) -> dict[str, str]:
-        return {binding.name: binding.id for binding in self._catalog.bindings(NumberRecord)}
+        bindings = self._catalog.bindings(NumberRecord)
+        return {
+            binding.name: binding.id for binding in bindings if self._has_its_rows(binding.id, binding.name)
+        }
+
+    def _has_its_rows(self, record_id: str, name: str) -> bool:
+        """Whether a record can still be computed. The overview names those that cannot."""
+        if erased := bool(self._catalog.erased_in(record_id)):
+            self._erased.append(name)
+        return not erased
 
     @cached_property
     def _labels(self) -> dict[str, str]:
@@ -407,8 +417,12 @@ class Contents:
 
     def _overview(self, release: Stored[Release] | None) -> View:
         labelled = _in_order(release.record.numbers) if release else self.labelled
+        erased = f" Left out, since their rows were erased: {listing(self._erased)}. `evl refresh` makes the numbers again."
+        erased *= bool(self._erased and not release)
         if not labelled:
-            lead = "No number has a name yet. Name one with `evl report --name`, to cite and audit it."
+            lead = (
+                erased or "No number has a name yet. Name one with `evl report --name`, to cite and audit it."
+            )
             return View("overview", "ledger", self.title, lead, [], command="evl list numbers")
         findings = _Findings([self._audit(release)]) if release else self._findings
         ids = sorted(set(labelled.values()))
@@ -425,6 +439,7 @@ class Contents:
         cards = [Card("Numbers", self._table(labelled, findings, "numbers", most))]
         lead = "Every number that has evidence here was computed again from it. Choose one to see what it rests on."
         if release is None:
+            lead += erased
             releases = [Card("Releases", self._release_table())] if self._releases else []
             return View(
                 "overview", "ledger", self.title, lead, [*releases, *cards], tiles, (), "evl list numbers"
@@ -443,7 +458,7 @@ class Contents:
                 str(self._catalog.commit_of(release.id).time)[:10],
                 self._alarm(release.id) or "",
             ]
-            for release in (self._all_releases if self._served else self._releases)
+            for release in self._releases
         ]
         table = Table(["Release", "Numbers", "Made", "Standing"], rows, ["Numbers"])
         return [table, *_left_out(len(rows), len(self._all_releases), "release", "evl view")]

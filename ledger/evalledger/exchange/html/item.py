@@ -155,7 +155,7 @@ def _panels(runs: Runs, side: ItemRows, key: dict[str, str]) -> Iterator[ItemRow
         and (run.checkpoint, run.settings, runs.family(run))
         == (judged.checkpoint, judged.settings, runs.family(judged))
         and catalog.is_current(stored.id)
-        and not catalog.retracted_in(stored.id)
+        and not (catalog.retracted_in(stored.id) or catalog.erased_in(stored.id))
     ]
     return (item_rows(runs, panel.label, panel, key) for panel in panels[-_MOST_PANELS:])
 

@@ -111,7 +111,9 @@ class Results:
             return View("results", "", "Results", lead, [], command="evl list runs")
         matching = self._matching(address)
         page = sorted(_first_page(matching, address), key=lambda run: natural_order(run.label))
-        withdrawn = [run.label for run in page if self._catalog.retracted_in(run.id)]
+        withdrawn = [
+            run.label for run in page if self._catalog.retracted_in(run.id) or self._catalog.erased_in(run.id)
+        ]
         sound = [run for run in page if run.label not in withdrawn]
         scored = [run for run in sound if run.record.metrics]
         result, refusals = self._table(address, scored)
@@ -119,7 +121,9 @@ class Results:
         if len(page) < len(matching):
             cut = f"These are the newest {len(page):,} of {len(matching):,}, ranked only among themselves."
             notes.insert(0, Text(f"{cut} Filter or search for others."))
-        notes += [Text(f"Left out, because of a retraction: {listing(withdrawn)}.")] * bool(withdrawn)
+        notes += [Text(f"Left out, because of a retraction or an erasure: {listing(withdrawn)}.")] * bool(
+            withdrawn
+        )
         more = min(len(page) * 2, MOST_ROWS) if len(page) < min(len(matching), MOST_ROWS) else 0
         undirected = bool(result and any(column.higher_is_better is None for column in result.columns))
         every = [run for run, _ in self._current]

@@ -290,7 +290,7 @@ class RunViews:
                     entry.number.id: str(address.to("run", run=by_name[entry.number.run]))
                     for entry in board.entries
                 }
-                view = board_view(board, ranking.adjustment, links)
+                view = board_view(board, ranking.adjustment, links, len(runs))
                 cards += [
                     replace(view.cards[0], title=f"Leaderboard: {view.lead.rstrip('.')}"),
                     *view.cards[1:],

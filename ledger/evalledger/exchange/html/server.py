@@ -13,6 +13,7 @@ import webbrowser
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -31,7 +32,7 @@ from evalledger.exchange.html.runs import RunViews
 from evalledger.exchange.html.views import View
 from evalledger.exchange.screening import without_secrets
 from evalledger.store import Store
-from evalledger.views.blocks import Badge, Card, Link, Notice
+from evalledger.views.blocks import Badge, Card, Graph, Link, Notice
 from evalledger_schemas.options import ViewOptions
 
 _LOOPBACK = "127.0.0.1"
@@ -60,8 +61,12 @@ class _Views:
 
     def __init__(self, store: Store, files: LocalFiles, head: str) -> None:
         self.head, self._memory = head, Memory()
-        self._results, self._recorded = Results(store, self._memory), Contents(store, served=True)
+        self._store, self._results = store, Results(store, self._memory)
         self.of_runs = RunViews(store, files, self._memory)
+
+    @cached_property
+    def _recorded(self) -> Contents:
+        return Contents(self._store, served=True)
 
     def answer(self, address: Address) -> dict[str, Any]:
         """What the page needs to draw an address. Its `view` is None if there is none."""
@@ -72,7 +77,10 @@ class _Views:
                 view = View(address.route, "", "Refused", "", [refusal_card(refusal)])
         if view and (notes := list({note.text: note for note in self._memory.notes}.values())):
             view = replace(view, cards=[*view.cards, Card("Notes", notes[:_MOST_NOTES])])
-        return {"head": self.head, "view": view, "nodes": self._recorded.nodes}
+        graphs = any(
+            isinstance(block, Graph) for card in (view.cards if view else ()) for block in card.blocks
+        )
+        return {"head": self.head, "view": view, "nodes": self._recorded.nodes if graphs else {}}
 
     def _view(self, address: Address) -> View | None:
         if address.route == "results":

@@ -395,9 +395,9 @@ def rank_command(numbers: Iterable[Number]) -> str:
     return shlex.join(["evl", "rank", *(f"number:{name}" if name[0] == "-" else name for name in names)])
 
 
-def board_view(board: Board, adjustment: str, routes: Mapping[str, str]) -> View:
-    """One leaderboard. `routes` leads from a number's id to its view."""
-    shown = board.model_copy(update={"entries": board.entries[:_MOST_ENTRIES]})
+def board_view(board: Board, adjustment: str, routes: Mapping[str, str], most: int = _MOST_ENTRIES) -> View:
+    """The first entries of a leaderboard. `routes` leads from a number's id to its view."""
+    shown = board.model_copy(update={"entries": board.entries[:most]})
     numbers, layout, grid = [entry.number for entry in shown.entries], board_card(shown), grid_of(shown)
     table, *notes = layout.blocks
     linked = with_links(table, [routes.get(number.id) for number in numbers], column=1)
