@@ -6,6 +6,7 @@ large ledger. It needs Chromium and Playwright, which `make bench-browser` insta
 A folder as the argument keeps the ledgers for the next time.
 """
 
+import os
 import statistics
 import subprocess
 import sys
@@ -73,7 +74,7 @@ def painted(page, address, selector):
 
 
 def measure(browser, title, path, route, selector):
-    starts, times = [], []
+    starts, times, before = [], [], sum(os.times()[2:4])
     for _ in range(REPEATS):
         page, start = browser.new_page(), time.perf_counter()
         with served(path) as address:
@@ -82,6 +83,9 @@ def measure(browser, title, path, route, selector):
         page.close()
     middle, start = statistics.median(times), statistics.median(starts)
     print(f"{title}: {middle:.2f} s (slowest {max(times):.2f} s), after {start:.2f} s to print the address")
+    print(
+        f"  the server's processor time, its start included: {(sum(os.times()[2:4]) - before) / REPEATS:.2f} s"
+    )
 
 
 def main(folder):
@@ -96,9 +100,8 @@ def main(folder):
         report, start = folder / "report.html", time.perf_counter()
         Ledger(folder / "many").export("html", output=report)
         built, opened = time.perf_counter() - start, painted(browser.new_page(), report.as_uri(), "tbody tr")
-        print(
-            f"export of 5,000 runs: {report.stat().st_size / 1e6:.1f} MB, built in {built:.1f} s, opened in {opened:.2f} s"
-        )
+        size = report.stat().st_size / 1e6
+        print(f"export of 5,000 runs: {size:.1f} MB, built in {built:.1f} s, opened in {opened:.2f} s")
 
 
 if __name__ == "__main__":

@@ -189,6 +189,29 @@ def test_many_runs_give_the_leaderboard_of_rank_and_curves_over_steps(client, tr
     assert lines["small"] == pytest.approx([clip_means("small", step).mean() for step in (1000, 2000, 3000)])
 
 
+def test_runs_of_two_datasets_are_ranked_apart_and_a_retraction_is_marked(ledger, serve):
+    for name, dataset, shift in (("a", "one", 0), ("b", "one", 1), ("c", "two", 9), ("d", "two", 5)):
+        ledger.record(
+            [{"q": q, "score": q + shift} for q in range(5)], name=name, levels="q", dataset=dataset
+        )
+    client = serve(ledger)
+    boards = blocks(client.view("rank?run=a&run=b&run=c&run=d"), "Table")
+    assert [[text_of(row[1]) for row in board["rows"]] for board in boards] == [["b", "a"], ["c", "d"]]
+    ledger.retract("a", reason="a bug")
+    assert "a" not in picks(client.view("results"))
+    for route in ("compare", "rank", "item"):
+        assert "a bug" in str(client.view(f"{route}?run=a&run=b&key=1")["cards"][1])
+
+
+def test_an_item_of_a_bridged_comparison_shows_the_bridge(study, serve):
+    client = serve(study)
+    first = blocks(client.view("compare?run=first-try&run=ours&missing=exclude"), "Listing")[0]["table"][
+        "rows"
+    ][0][0]
+    [chart] = blocks(client.view(first["to"]), "Chart")
+    assert chart["legend"] == ["A: unreleased-bridge, the bridge for first-try", "B: ours"]
+
+
 def test_a_run_lists_its_worst_items_first(client):
     view = client.view("run?run=large-3000&missing=exclude")
     assert [row[0] for row in listed(view)] == list(clip_means("large", 3000).sort_values().index)

@@ -45,6 +45,11 @@ class Address:
         """The value of a choice, which is empty if it was not made."""
         return next(iter(self.every(name)), "")
 
+    @property
+    def higher_is_better(self) -> bool | None:
+        """The direction that was chosen, if any."""
+        return {"higher": True, "lower": False}.get(self.get("better"))
+
     def rows(self, default: int, most: int) -> int:
         """How many rows were asked for."""
         asked = self.get("rows")
@@ -73,7 +78,7 @@ class Address:
         """The defining choices as a command's options."""
         given: dict[str, Any] = {name: self.get(name) or None for name in ("metric", "unit", "missing")}
         if "higher_is_better" in model.model_fields:
-            given["higher_is_better"] = {"higher": True, "lower": False}.get(self.get("better"))
+            given["higher_is_better"] = self.higher_is_better
         return checked_options(model, given | others)
 
     def command(self, *words: str, directed: bool = True) -> str:
@@ -84,7 +89,7 @@ class Address:
             if self.get(name)
             for word in (f"--{name}", self.get(name))
         ]
-        if directed and self.get("better") in ("higher", "lower"):
+        if directed and self.higher_is_better is not None:
             flags.append(f"--{self.get('better')}-is-better")
         return shlex.join(["evl", *words, *flags])
 

@@ -396,7 +396,10 @@ class Contents:
             section.cards = leaderboard_cards(boards, _left_out(len(boards), len(found), "board", "evl rank"))
         ranked = [entry.number for board in boards.values() for entry in board.entries]
         if len(rankings) == 1 and len(ranked) <= _MOST_VIEWS:
-            section.command = rank_command(ranked)
+            every = shlex.join(
+                ["evl", "rank", f"release:{self._release.label}" if self._release else "number:*"]
+            )
+            section.command = every if len(ranked) == len(numbers) else rank_command(ranked)
         if len(boards) == 1:
             section.cards[1:1] = section.views[route].cards
         return section
@@ -417,8 +420,8 @@ class Contents:
 
     def _overview(self, release: Stored[Release] | None) -> View:
         labelled = _in_order(release.record.numbers) if release else self.labelled
-        erased = f" Left out, since their rows were erased: {listing(self._erased)}. `evl refresh` makes the numbers again."
-        erased *= bool(self._erased and not release)
+        erased = f" Left out, since their rows were erased: {listing(self._erased)}."
+        erased = f"{erased} `evl refresh` makes the numbers again." if self._erased and not release else ""
         if not labelled:
             lead = (
                 erased or "No number has a name yet. Name one with `evl report --name`, to cite and audit it."

@@ -15,16 +15,19 @@ from evalledger.arrays import Floats, Integers, changes, ranges, sizes_of, to_nu
 from evalledger.engine.missing import finite_number
 from evalledger.engine.observations import Observations, align
 from evalledger.engine.runs import Runs
-from evalledger.errors import InputError
+from evalledger.errors import InputError, listing
+from evalledger.exchange.html.address import Address
+from evalledger.exchange.html.item_list import OF_THE_LIST, ItemList, item_badge, item_cell
 from evalledger.exchange.html.local import LocalFiles, media_type
+from evalledger.exchange.html.views import Tile, View
 from evalledger.expressions.quoting import identifier, literal
 from evalledger.importing.contents import ORIGIN
 from evalledger.importing.transcripts import READERS, Sample, transcript
 from evalledger.pairing.content import name_of
 from evalledger.store import Catalog, Stored
-from evalledger.views.blocks import Card, Facts, Table, Text
+from evalledger.views.blocks import Card, Facts, Link, Table, Text, cell_text
 from evalledger.views.charts import Box, Chart, Curve, Mark, scale
-from evalledger.views.controls import Media, Passage
+from evalledger.views.controls import Links, Media, Passage
 from evalledger.views.wording import counted, figure, plural
 from evalledger_schemas.base import split_version
 from evalledger_schemas.levels import is_rater
@@ -64,6 +67,42 @@ class ItemRows:
         return bool(self.inner) and is_rater(self.inner[-1])
 
 
+def item_view(
+    runs: Runs, files: LocalFiles, address: Address, picked: Sequence[Stored[Run]], items: ItemList | None
+) -> View:
+    """The item with the address's key, in one run or two. `items` is the list that it was chosen from."""
+    key, row = address.every("key"), {}
+    links = [
+        Link("All items", str(address.to("compare" if len(picked) == 2 else "run", "run", *OF_THE_LIST)))
+    ]
+    if items and (place := items.place_of(key)) is not None:
+        row = items.row(place)
+        links += items.neighbours(address, place)
+    sides: list[ItemRows] = []
+    for letter, run in reversed(list(zip("AB", picked, strict=False))):
+        title = f"{letter}: {run.label}" if len(picked) == 2 else run.label
+        if (tested := row.get(f"run_{letter.lower()}", run.label)) != run.label:
+            title, run = f"{letter}: {tested}, the bridge for {run.label}", runs.catalog.resolve(tested, Run)
+        if not sides:
+            by_level = dict(zip(run.record.levels, key, strict=False))
+        sides.insert(0, _item_rows(runs, title, run, by_level, like=next(iter(sides), None)))
+    if len(key) > len(by_level) or not any(len(side.rows) for side in sides):
+        raise InputError(f"There is no item {' / '.join(key)!r} in {listing(run.label for run in picked)}.")
+    shared = (name for name in sides[-1].run.record.metrics if name in sides[0].run.record.metrics)
+    metric = address.get("metric") or next(shared, "")
+    labels = {"a": sides[0].title, "b": sides[-1].title, "difference": "Change", "value": sides[0].title}
+    tiles = [
+        Tile(label, cell_text(item_cell(name, row[name])), metric)
+        for name, label in labels.items()
+        if name in row
+    ]
+    badges = [item_badge(row["outcome"])] if "outcome" in row else []
+    cards = [Card("", [Links(links)]), *_item_cards(runs, files, sides, by_level, metric)]
+    return View(
+        "results", " / ".join(by_level), " / ".join(key), "", cards, tiles, badges, _item_command(sides)
+    )
+
+
 def _rows_where(observations: Observations, level: str, wanted: dict[str, str]) -> Integers:
     """The rows of the units of a level whose cells are these."""
     starts = observations.starts(level)
@@ -74,7 +113,7 @@ def _rows_where(observations: Observations, level: str, wanted: dict[str, str]) 
     return ranges(starts[units], sizes_of(starts, observations.rows)[units])
 
 
-def item_rows(
+def _item_rows(
     runs: Runs, title: str, run: Stored[Run], key: dict[str, str], like: ItemRows | None = None
 ) -> ItemRows:
     """A run's rows of the item with this key. If its digest has another key here than in `like`, that one's."""
@@ -98,7 +137,7 @@ def _quoted(text: str) -> str:
     return literal(text) if "$" in str(text) else f"$${text}$$"
 
 
-def item_command(sides: Sequence[ItemRows]) -> str:
+def _item_command(sides: Sequence[ItemRows]) -> str:
     """The query for the item's rows."""
 
     def query(side: ItemRows) -> str:
@@ -116,7 +155,7 @@ def item_command(sides: Sequence[ItemRows]) -> str:
     )
 
 
-def item_cards(
+def _item_cards(
     runs: Runs, files: LocalFiles, sides: Sequence[ItemRows], key: dict[str, str], metric: str
 ) -> Iterator[Card]:
     """The sides together: what they made, their scores row by row, and all that was recorded."""
@@ -157,7 +196,7 @@ def _panels(runs: Runs, side: ItemRows, key: dict[str, str]) -> Iterator[ItemRow
         and catalog.is_current(stored.id)
         and not (catalog.retracted_in(stored.id) or catalog.erased_in(stored.id))
     ]
-    return (item_rows(runs, panel.label, panel, key) for panel in panels[-_MOST_PANELS:])
+    return (_item_rows(runs, panel.label, panel, key) for panel in panels[-_MOST_PANELS:])
 
 
 def _text(cell: object) -> str:

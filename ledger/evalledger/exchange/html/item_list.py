@@ -3,16 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from evalledger.arrays import from_numpy
+from evalledger.engine.observations import Observations
+from evalledger.engine.units import Units
 from evalledger.exchange.html.address import MOST_ROWS, Address
 from evalledger.views.blocks import Badge, Cell, Link, Standing, Table
 from evalledger.views.controls import Listing
 from evalledger.views.wording import figure
+from evalledger_schemas.comparisons import Comparison
 
 OF_THE_LIST = ("items", "show", "sort", "search")
 """The choices that say which items are listed, and in what order."""
@@ -28,6 +32,33 @@ class ItemList:
     keys: Sequence[str]
     columns: dict[str, str]
     """The heading of each other column that is shown."""
+
+    @classmethod
+    def of_keys(cls, rows: Observations) -> Self:
+        """The items of a run that has no metric."""
+        starts = rows.starts(rows.run.item)
+        keys = {f"key:{level}": rows.cells(level, starts) for level in rows.path(rows.run.item)}
+        return cls(pa.table(keys), [*keys], {})
+
+    @classmethod
+    def of_units(cls, units: Units) -> Self:
+        """The items of one run. Those with no value come last."""
+        keys = {f"key:{level}": cells for level, cells in units.keys.items()}
+        columns = {
+            "value": from_numpy(units.values, units.known),
+            "scored": units.scored,
+            "missing": units.missing,
+        }
+        order = np.concatenate([units.worst_first(), np.flatnonzero(~units.known)])
+        return cls(pa.table(keys | columns).take(order), [*keys], {name: name for name in columns})
+
+    @classmethod
+    def of_comparison(cls, comparison: Comparison) -> Self:
+        """The items that a comparison lists."""
+        names = comparison.item_rows.column_names
+        columns = {"outcome": "outcome", "a": "A", "b": "B", "difference": "change"}
+        shown = {name: name for name in names[names.index("difference") + 1 : names.index("run_a")]}
+        return cls(comparison.item_rows, names[: names.index("outcome")], columns | shown)
 
     @cached_property
     def labels(self) -> pa.Array:
@@ -89,6 +120,17 @@ class ItemList:
         label = " / ".join(part or "(unknown)" for part in key)
         return Link(text or label, str(address.to("item", "run", *OF_THE_LIST, key=key)))
 
+    def row(self, place: int) -> dict[str, Any]:
+        """One item's cells."""
+        return dict(self.rows.slice(place, 1).to_pylist()[0])
+
+    def neighbours(self, address: Address, place: int) -> list[Link]:
+        """Links to the items before and after this one, in the list that the address asks for."""
+        order = self.chosen(address).tolist()
+        at = order.index(place) if place in order else -2
+        steps = (("Previous", at - 1), ("Next", at + 1))
+        return [self.link(address, self.row(order[to]), text) for text, to in steps if 0 <= to < len(order)]
+
     def listing(self, address: Address) -> Listing:
         """The first of the chosen items."""
         places, most = self.chosen(address), address.rows(_FIRST_ITEMS, MOST_ROWS)
@@ -103,10 +145,15 @@ class ItemList:
         return Listing(shown, len(rows), len(places), most * 4 if most < min(len(places), MOST_ROWS) else 0)
 
 
+def item_badge(outcome: str) -> Badge:
+    """An item's outcome, coloured by how it stands."""
+    return Badge(outcome, _STANDINGS.get(outcome, "plain"))
+
+
 def item_cell(column: str, cell: object) -> Cell:
     """One cell of the list."""
     if column == "outcome":
-        return Badge(str(cell), _STANDINGS.get(str(cell), "plain"))
+        return item_badge(str(cell))
     if cell is None or isinstance(cell, float):
         return figure(cell, signed=column == "difference")
     return str(cell)[:300]

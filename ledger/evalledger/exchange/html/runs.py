@@ -3,20 +3,21 @@
 Each is the result of one command under the choices in its address, and says which command that is.
 """
 
-from collections.abc import Callable, Sequence
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from evalledger.arrays import from_numpy
 from evalledger.comparison.compare import compare
 from evalledger.comparison.rank import rank
 from evalledger.comparison.subjects import computed_sides
-from evalledger.engine.direction import NOT_GIVEN
+from evalledger.engine.direction import NOT_GIVEN, direction_of
 from evalledger.engine.runs import Runs
 from evalledger.engine.units import units_of
 from evalledger.errors import InputError, MissingPolicyError, listing
@@ -31,8 +32,8 @@ from evalledger.exchange.html.address import (
     refusal_card,
     typed_names,
 )
-from evalledger.exchange.html.item import item_cards, item_command, item_rows, media_file
-from evalledger.exchange.html.item_list import OF_THE_LIST, ItemList, item_cell
+from evalledger.exchange.html.item import item_view, media_file
+from evalledger.exchange.html.item_list import OF_THE_LIST, ItemList
 from evalledger.exchange.html.local import LocalFiles, media_type
 from evalledger.exchange.html.views import (
     Tile,
@@ -44,18 +45,22 @@ from evalledger.exchange.html.views import (
     number_tiles,
     retractions,
 )
+from evalledger.importing.contents import ORIGIN
 from evalledger.pairing.bridges import AggregateSide
 from evalledger.pairing.content import lineage_of
 from evalledger.statistics.aggregate import sentence
 from evalledger.store import Store, Stored
-from evalledger.views.blocks import Badge, Card, Facts, Link, Text, cell_text
+from evalledger.views.blocks import Badge, Card, Facts, Link, Text
 from evalledger.views.charts import sensitivity_chart
 from evalledger.views.controls import Choice, Controls, Links
 from evalledger.views.explanations import number_facts
 from evalledger.views.wording import counted, plural
-from evalledger_schemas.comparisons import Comparison, FamilyComparison
+from evalledger_schemas.comparisons import Comparison, FamilyComparison, Ranking
 from evalledger_schemas.options import CompareOptions, CurveOptions, RankOptions, ReportOptions
 from evalledger_schemas.records import Run
+
+Picked = Sequence[Stored[Run]]
+_OF_TRAINING = re.compile(r"(?<![a-z])(?<!max_)(?<!max_new_)(step|epoch|iter|token)", re.IGNORECASE)
 
 
 class RunViews:
@@ -66,9 +71,27 @@ class RunViews:
         self._catalog, self._memory = self._runs.catalog, memory
 
     def view(self, address: Address) -> View | None:
-        """The view at an address, if it is one of these."""
-        views = {"run": self._run, "compare": self._compare, "rank": self._rank, "item": self._item}
-        return views[address.route](address) if address.route in views else None
+        """The view at an address, if it is one of these. After a refusal the choices stay, to be changed."""
+        routes = {
+            "run": (self._run, 1, 1),
+            "compare": (self._compare, 2, 2),
+            "rank": (self._rank, 2, None),
+            "item": (self._item, 1, 2),
+        }
+        if address.route not in routes:
+            return None
+        lay_out, fewest, most = routes[address.route]
+        runs = address.runs(self._catalog, fewest, most)
+        try:
+            view = lay_out(address, runs)
+        except InputError as refusal:
+            card = policy_card(refusal) if isinstance(refusal, MissingPolicyError) else refusal_card(refusal)
+            title = listing((run.label for run in runs), 3)
+            view = View("results", address.route, title, "", [_bar(defining_choices(address, runs)), card])
+        if withdrawn := retractions(self._catalog, (run.id for run in runs)):
+            cards = [view.cards[0], Card("Retractions", withdrawn), *view.cards[1:]]
+            return replace(view, cards=cards, badges=[*view.badges, Badge("retracted", "error")])
+        return view
 
     def media(self, run_id: str, row: int, column: str) -> Path:
         """The media file that one cell of a run names."""
@@ -79,18 +102,6 @@ class RunViews:
             raise InputError("That cell names no image, video or sound.")
         return media_file(self._catalog, self._files, run, str(cell))
 
-    def _framed(
-        self, address: Address, runs: Sequence[Stored[Run]], frame: View, fill: Callable[[View], View]
-    ) -> View:
-        """A view of picked runs. If the library refuses, the choices stay, so that they can be changed."""
-        try:
-            return fill(frame)
-        except MissingPolicyError as refusal:
-            card = policy_card(refusal)
-        except InputError as refusal:
-            card = refusal_card(refusal)
-        return replace(frame, cards=[Card("", [Controls(defining_choices(address, runs))]), card])
-
     def _side(self, address: Address, run: Stored[Run]) -> AggregateSide:
         options = address.options(ReportOptions, metric=address.get("metric") or run.record.metrics[0])
         compute = computed_sides(self._runs, [run.id], options, NOT_GIVEN)[0][1]
@@ -98,295 +109,193 @@ class RunViews:
 
     def _run_items(self, address: Address, run: Stored[Run]) -> ItemList:
         if not run.record.metrics:
-            rows = self._runs.observations(run.id)
-            starts, levels = rows.starts(run.record.item), rows.path(run.record.item)
-            return ItemList(
-                pa.table({f"key:{level}": rows.cells(level, starts) for level in levels}),
-                [f"key:{level}" for level in levels],
-                {},
-            )
+            return ItemList.of_keys(self._runs.observations(run.id))
         units = units_of(self._runs, self._side(address, run).evaluation.components[0], run.record.item)
-        if address.get("better") in ("higher", "lower"):
-            units = replace(units, higher_is_better=address.get("better") == "higher")
-        keys = {f"key:{level}": cells for level, cells in units.keys.items()}
-        columns = {
-            "value": from_numpy(units.values, units.known),
-            "scored": units.scored,
-            "missing": units.missing,
-        }
-        order = np.concatenate([units.worst_first(), np.flatnonzero(~units.known)])
-        return ItemList(pa.table(keys | columns).take(order), [*keys], {name: name for name in columns})
+        given = address.higher_is_better
+        return ItemList.of_units(units if given is None else replace(units, higher_is_better=given))
 
-    def _run(self, address: Address) -> View:
-        [run] = runs = address.runs(self._catalog, 1, 1)
-        if run.record.metrics and not address.get("metric"):
-            address = address.to("run", "run", "rows", *OF_THE_LIST, metric=run.record.metrics[0])
-        lineage = Facts(
-            [*lineage_of(self._catalog, [run.id]).texts().items(), ("levels", " > ".join(run.record.levels))]
-        )
-        withdrawn = retractions(self._catalog, [run.id])
-        opening = [Card("Retractions", withdrawn)] * bool(withdrawn)
+    def _run(self, address: Address, runs: Picked) -> View:
+        [run], [name] = runs, typed_names(self._catalog, runs)
+        cited = lineage_of(self._catalog, [run.id]).texts()
+        lineage = Facts([*cited.items(), ("levels", " > ".join(run.record.levels))])
         items = plural(run.record.item).capitalize()
-
-        def fill(frame: View) -> View:
-            listed = self._run_items(address, run).listing(address)
-            if not run.record.metrics:
-                cards = [*opening, Card(items, [listed]), Card("Details", [lineage])]
-                return replace(frame, cards=cards, command=Address("").command("show", f"run:{run.label}"))
-            side = self._side(address, run)
-            [population] = populations(self._runs, side.evaluation, side.number)
-            unknown = getattr(population.units, "higher_is_better", None) is None
-            charts = [sensitivity_chart(side.number), *population.charts(side.number.metric)]
-            choices = [
-                replace(choice, options=choice.options[1:])
-                if choice.name == "metric" and not choice.free
-                else choice
-                for choice in defining_choices(address, runs, directed=unknown)
-            ]
-            order = "lowest" if unknown and not address.get("better") else "worst"
+        if not run.record.metrics:
             cards = [
-                Card("", [Controls(choices)]),
-                *opening,
-                *(Card(chart.title, [chart], half=True) for chart in charts),
-                Card("Details", [lineage, Facts([*number_facts(side.number)])], half=True),
-                Card(f"{items}, {order} first", [listed]),
+                Card("Details", [lineage]),
+                Card(items, [self._run_items(address, run).listing(address)]),
             ]
-            return replace(
-                frame, lead=sentence(side.evaluation, {}), cards=cards, tiles=[*number_tiles(side.number)]
-            )
-
-        command = address.command("report", *typed_names(self._catalog, runs), directed=False)
-        return self._framed(address, runs, View("results", "run", run.label, "", [], command=command), fill)
-
-    def _compared(self, address: Address, runs: Sequence[Stored[Run]]) -> Comparison | FamilyComparison:
-        """With its items, if it is of one metric."""
-        metrics = set(runs[0].record.metrics) | set(runs[1].record.metrics)
-        listed = (
-            {"items": "all", "show": address.get("show") or None}
-            if address.get("metric") or len(metrics) == 1
-            else {}
+            return View("results", "run", run.label, "", cards, command=shlex.join(["evl", "show", name]))
+        address = address.to(
+            "run", "run", "rows", *OF_THE_LIST, metric=address.get("metric") or run.record.metrics[0]
         )
-        options, ids = address.options(CompareOptions, **listed), [run.id for run in runs]
+        side = self._side(address, run)
+        [population] = populations(self._runs, side.evaluation, side.number)
+        undirected = direction_of(self._runs, side.plan) is None
+        charts = [sensitivity_chart(side.number), *population.charts(side.number.metric)]
+        order = "lowest" if undirected and address.higher_is_better is None else "worst"
+        choices = defining_choices(address, runs, directed=undirected)
+        cards = [
+            _bar([_required(choice) if choice.name == "metric" else choice for choice in choices]),
+            *(Card(chart.title, [chart], half=True) for chart in charts),
+            Card("Details", [lineage, Facts([*number_facts(side.number)])], half=True),
+            Card(f"{items}, {order} first", [self._run_items(address, run).listing(address)]),
+        ]
+        lead, command = sentence(side.evaluation, {}), address.command("report", name, directed=False)
+        return View("results", "run", run.label, lead, cards, [*number_tiles(side.number)], command=command)
+
+    def _compared(self, address: Address, runs: Picked) -> Comparison | FamilyComparison:
+        """The comparison of two runs, with its items if it is of one metric."""
+        shared = set(runs[0].record.metrics) & set(runs[1].record.metrics)
+        listed = {"items": "all", "show": address.get("show") or None}
+        options = address.options(
+            CompareOptions, **listed if address.get("metric") or len(shared) < 2 else {}
+        )
+        ids = [run.id for run in runs]
         result = self._memory.kept(
-            ("compare", *ids, repr(options)), lambda: compare(self._store, ids, options)
+            ("compare", *ids, repr(options)), partial(compare, self._store, ids, options)
         )
         assert isinstance(result, Comparison | FamilyComparison)
         return result
 
-    def _compared_items(self, comparison: Comparison) -> ItemList | None:
-        if (rows := comparison.item_rows) is None:
-            return None
-        names = rows.column_names
-        shown = names[names.index("difference") + 1 : names.index("run_a")]
-        columns = {"outcome": "outcome", "a": "A", "b": "B", "difference": "change"} | {
-            name: name for name in shown
-        }
-        return ItemList(rows, names[: names.index("outcome")], columns)
+    def _compare(self, address: Address, runs: Picked) -> View:
+        result, names = self._compared(address, runs), typed_names(self._catalog, runs)
+        title, command = " → ".join(run.label for run in runs), address.command("compare", *names)
+        swap = Link("Swap A and B", str(address.to("compare", run=names[::-1])))
+        if isinstance(result, FamilyComparison):
+            labels = (row.label for row in result.rows if row.comparison)
+            routes = {label: str(address.to("compare", "run", metric=label)) for label in labels}
+            rows = [
+                row.model_copy(update={"comparison": _without_items(row.comparison)})
+                if row.comparison
+                else row
+                for row in result.rows
+            ]
+            cards = [
+                _bar(defining_choices(address, runs), swap),
+                family_card(result.model_copy(update={"rows": tuple(rows)}), routes),
+            ]
+            lead = "Choose a metric to see its causes and its items."
+            return View("results", "comparison", title, lead, cards, command=command)
+        view = comparison_view(f"comparison of {result.b.metric}", title, _without_items(result), ())
+        choices = defining_choices(address, runs, directed=result.higher_is_better is None)
+        view = replace(view, tab="results", cards=[_bar(choices, swap), *view.cards], command=command)
+        return self._with_items(view, address, runs, result) if result.item_rows is not None else view
 
-    def _compare(self, address: Address) -> View:
-        runs = address.runs(self._catalog, 2, 2)
-        names, withdrawn = (
-            typed_names(self._catalog, runs),
-            retractions(self._catalog, (run.id for run in runs)),
-        )
-        swap = Links([Link("Swap A and B", str(address.to("compare", run=names[::-1])))])
-
-        def fill(frame: View) -> View:
-            result = self._compared(address, runs)
-            if isinstance(result, FamilyComparison):
-                routes = {
-                    row.label: str(address.to("compare", "run", metric=row.label))
-                    for row in result.rows
-                    if row.comparison
-                }
-                cards = [
-                    Card("", [Controls(defining_choices(address, runs)), swap]),
-                    *[Card("Retractions", withdrawn)] * bool(withdrawn),
-                    family_card(result, routes),
-                ]
-                return replace(frame, lead="Choose a metric to see its causes and its items.", cards=cards)
-            if result.item_rows is None and result.paired and not address.get("metric"):
-                return self._compare(
-                    address.to("compare", "run", "rows", *OF_THE_LIST, metric=result.b.metric)
-                )
-            shown = result.model_copy(update={"item_rows": None, "movers": ()})
-            view = comparison_view(f"comparison of {result.b.metric}", frame.title, shown, withdrawn)
-            controls = Controls(defining_choices(address, runs, directed=result.higher_is_better is None))
-            cards, tiles, command = [Card("", [controls, swap]), *view.cards], [*view.tiles], frame.command
-            if items := self._compared_items(result):
-                cards.append(
-                    Card(
-                        "Items", [Controls(self._item_choices(address, runs, result)), items.listing(address)]
-                    )
-                )
-                moved = [
-                    (outcome, count)
-                    for outcome, count in result.item_outcomes.items()
-                    if outcome not in ("stayed", "missing")
-                ]
-                tiles += (
-                    Tile(outcome.capitalize(), f"{count:,}", f"of {counted(len(items.rows), 'item')}")
-                    for outcome, count in moved[::-1]
-                )
-                which = address.get("items") if address.get("items") not in ("", "higher", "lower") else "all"
-                command = address.command(
-                    "compare",
-                    *names,
-                    "--items",
-                    which,
-                    *["--show", address.get("show")] * bool(address.get("show")),
-                )
-            return replace(view, tab="results", cards=cards, tiles=tiles, command=command)
-
-        title = " → ".join(run.label for run in runs)
-        return self._framed(
-            address,
-            runs,
-            View("results", "comparison", title, "", [], command=address.command("compare", *names)),
-            fill,
-        )
-
-    def _item_choices(
-        self, address: Address, runs: Sequence[Stored[Run]], comparison: Comparison
-    ) -> list[Choice]:
+    def _with_items(self, view: View, address: Address, runs: Picked, comparison: Comparison) -> View:
+        """A comparison's view with its items, and the counts of those that moved."""
+        items = ItemList.of_comparison(comparison)
         counts = sorted(
             comparison.item_outcomes.items(), key=lambda pair: pair[0] not in ("regressed", "lower")
         )
-        outcomes = [(outcome, f"{outcome.capitalize()} {count:,}") for outcome, count in counts]
-        options = [("", f"All {len(comparison.item_rows):,}"), *outcomes]
-        choices = [Choice("items", "", options, address.get("items"), buttons=True)]
-        columns = {
-            name for run in runs for name in self._runs.columns(run.record) if name not in run.record.levels
-        }
-        if columns := columns - {comparison.b.metric, "features", "source_file", "source_sample"}:
+        options = [(outcome, f"{outcome.capitalize()} {count:,}") for outcome, count in counts]
+        choices = [
+            Choice(
+                "items", "", [("", f"All {len(items.rows):,}"), *options], address.get("items"), buttons=True
+            )
+        ]
+        columns = {name for run in runs for name in self._runs.columns(run.record) - set(run.record.levels)}
+        if columns := columns - {comparison.b.metric, "features", *ORIGIN}:
             choices.append(menu("show", "", columns, address, "Add a column"))
-        return choices
-
-    def _rank(self, address: Address) -> View:
-        runs = address.runs(self._catalog, 2)
-        names = typed_names(self._catalog, runs)
-
-        def fill(frame: View) -> View:
-            options, ids = address.options(RankOptions), [run.id for run in runs]
-            ranking = self._memory.kept(
-                ("rank", *ids, repr(options)), lambda: rank(self._store, ids, options)
-            )
-            boards, by_name = ranking.boards, {run.label: name for run, name in zip(runs, names, strict=True)}
-            metrics = {board.metric for board in boards}
-            choices = defining_choices(
-                address, runs, directed=any(board.higher_is_better is None for board in boards)
-            )
-            withdrawn = retractions(self._catalog, ids)
-            cards = [Card("Retractions", withdrawn)] * bool(withdrawn)
-            if len(metrics) > 1:
-                # Two evaluators' boards of one metric share a view, and differ only in the place.
-                routes = {
-                    str(address.to("rank", "run", "x", metric=board.metric, board=str(place))): board
-                    for place, board in enumerate(boards)
-                }
-                cards += leaderboard_cards(routes)
-            for board in boards if len(metrics) == 1 else ():
-                links = {
-                    entry.number.id: str(address.to("run", run=by_name[entry.number.run]))
-                    for entry in board.entries
-                }
-                view = board_view(board, ranking.adjustment, links, len(runs))
-                cards += [
-                    replace(view.cards[0], title=f"Leaderboard: {view.lead.rstrip('.')}"),
-                    *view.cards[1:],
-                ]
-            settings, curves = self._curves(address, runs)
-            cards[1:1] = curves
-            return replace(frame, cards=[Card("", [Controls([*choices, *settings])]), *cards])
-
-        frame = View(
-            "results", "ranking", counted(len(runs), "run"), "", [], command=address.command("rank", *names)
+        tiles = (
+            Tile(outcome.capitalize(), f"{count:,}", f"of {counted(len(items.rows), 'item')}")
+            for outcome, count in counts
+            if outcome not in ("stayed", "missing")
         )
-        return self._framed(address, runs, frame, fill)
+        which = address.get("items") if address.get("items") in CompareOptions.choices("items") else "all"
+        flags = ["--items", which, *["--show", address.get("show")] * bool(address.get("show"))]
+        return replace(
+            view,
+            cards=[*view.cards, Card("Items", [Controls(choices), items.listing(address)])],
+            tiles=[*view.tiles, *tiles],
+            command=address.command("compare", *typed_names(self._catalog, runs), *flags),
+        )
 
-    def _curves(self, address: Address, runs: Sequence[Stored[Run]]) -> tuple[list[Choice], list[Card]]:
+    def _rank(self, address: Address, runs: Picked) -> View:
+        """The leaderboards of each dataset, since the runs of two share no item."""
+        by_dataset = defaultdict(list)
+        for run in runs:
+            by_dataset[self._runs.family(run.record)].append(run)
+        options, groups = address.options(RankOptions), list(by_dataset.values())
+        rankings = self._memory.kept(
+            ("rank", *(run.id for run in runs), repr(options)),
+            lambda: [rank(self._store, [run.id for run in group], options) for group in groups],
+        )
+        commands = [address.command("rank", *typed_names(self._catalog, group)) for group in groups]
+        cards: list[Card] = []
+        for dataset, ranking, command in zip(by_dataset, rankings, commands, strict=True):
+            first, *rest = self._board_cards(address, by_dataset[dataset], ranking)
+            if len(groups) > 1:
+                first = Card(f"{dataset or 'No dataset'}. {first.title}", [*first.blocks, Text("", command)])
+            cards += [first, *rest]
+        undirected = any(board.higher_is_better is None for ranking in rankings for board in ranking.boards)
+        settings, curves = self._curves(address, runs)
+        bar = _bar([*defining_choices(address, runs, directed=undirected), *settings])
+        cards = [bar, cards[0], *curves, *cards[1:]] if len(groups) == 1 else [bar, *curves, *cards]
+        command = commands[0] if len(groups) == 1 else ""
+        return View("results", "ranking", counted(len(runs), "run"), "", cards, command=command)
+
+    def _board_cards(self, address: Address, runs: Picked, ranking: Ranking) -> Iterator[Card]:
+        """The boards of one metric in full, or a list of those of several."""
+        names = dict(zip((run.label for run in runs), typed_names(self._catalog, runs), strict=True))
+        if len({board.metric for board in ranking.boards}) > 1:
+            # Two evaluators' boards of one metric share a view, so only the place tells their routes apart.
+            yield from leaderboard_cards(
+                {
+                    str(
+                        address.to("rank", "x", run=names.values(), metric=board.metric, board=str(place))
+                    ): board
+                    for place, board in enumerate(ranking.boards)
+                }
+            )
+            return
+        for board in ranking.boards:
+            numbers = (entry.number for entry in board.entries)
+            links = {number.id: str(address.to("run", run=names[number.run])) for number in numbers}
+            view = board_view(board, ranking.adjustment, links, len(runs))
+            yield replace(view.cards[0], title=f"Leaderboard: {view.lead.rstrip('.')}")
+            yield from view.cards[1:]
+
+    def _curves(self, address: Address, runs: Picked) -> tuple[list[Choice], list[Card]]:
         """A menu of the settings that all the runs have and that differ, and the curves over the chosen one."""
         lineages = [lineage_of(self._catalog, [run.id]) for run in runs]
-        values = {key: {lineage.texts().get(key) for lineage in lineages} for key in lineages[0].settings}
-        settings = [key for key, texts in values.items() if len(texts) > 1 and None not in texts]
-        if not settings:
+        texts = [lineage.texts() for lineage in lineages]
+        values = {key: {fields.get(key) for fields in texts} for key in lineages[0].settings}
+        if not (settings := [key for key, found in values.items() if len(found) > 1 and None not in found]):
             return [], []
-        steps = (
-            key
-            for key in settings
-            if any(word in key.casefold() for word in ("step", "epoch", "iter", "token"))
-        )
-        x = address.get("x") or next(steps, "")
-        choice = menu("x", "Curves over", settings, Address("", (("x", x),)), "nothing")
-        menus = [replace(choice, options=choice.options[1:]) if x else choice]
+        x = address.get("x") or next(filter(_OF_TRAINING.search, settings), "")
+        choice = menu("x", "Curves over", settings, address.to("rank", x=x), "nothing")
         if not x:
-            return menus, []
+            return [choice], []
         try:
-            options, ids = address.options(CurveOptions, x=x), [run.id for run in runs]
-            charts = curve_charts(self._store, ids, options)
+            charts = curve_charts(self._store, [run.id for run in runs], address.options(CurveOptions, x=x))
         except InputError as refusal:
-            return menus, [Card(f"Curves over {x}", [Text(str(refusal))])]
-        command = address.command(
-            "export", "plot", *typed_names(self._catalog, runs), "--x", x, "-o", "curves", directed=False
-        )
-        cards = [Card(chart.title, [chart], half=True) for chart in charts]
-        return menus, [*cards[:-1], replace(cards[-1], blocks=[*cards[-1].blocks, Text("", command)])]
+            return [_required(choice)], [Card(f"Curves over {x}", [Text(str(refusal))])]
+        words = ["export", "plot", *typed_names(self._catalog, runs), "--x", x, "-o", "curves"]
+        command = Text("", address.command(*words, directed=False))
+        return [_required(choice)], [Card(chart.title, [chart, command], half=True) for chart in charts]
 
-    def _item(self, address: Address) -> View:
-        runs, key = address.runs(self._catalog, 1, 2), address.every("key")
-        items, row = None, dict[str, Any]()
-        with suppress(InputError):  # Its rows can be shown without a number.
-            result = self._compared(address, runs) if len(runs) == 2 else None
-            items = (
-                self._compared_items(result)
-                if isinstance(result, Comparison)
-                else None
-                if result
-                else self._run_items(address, runs[0])
-            )
-        back = address.to("compare" if len(runs) == 2 else "run", "run", *OF_THE_LIST)
-        links = [Link("All items", str(back))]
-        if items and (place := items.place_of(key)) is not None:
-            [row], order = items.rows.slice(place, 1).to_pylist(), items.chosen(address)
-            for at in np.flatnonzero(order == place).tolist():
-                for text, other in (("Previous", at - 1), ("Next", at + 1)):
-                    if 0 <= other < len(order):
-                        links.append(
-                            items.link(address, items.rows.slice(order[other], 1).to_pylist()[0], text)
-                        )
-        # The paired test may have taken a bridge in place of a picked run.
-        tested = [
-            run
-            if row.get(f"run_{side}", run.label) == run.label
-            else self._catalog.resolve(row[f"run_{side}"], Run)
-            for side, run in zip("ab", runs, strict=False)
-        ]
-        titles = [
-            f"{side}: " * (len(runs) > 1)
-            + run.label
-            + f", the bridge for {picked.label}" * (run is not picked)
-            for side, run, picked in zip("AB", tested, runs, strict=False)
-        ]
-        by_level = dict(zip(tested[-1].record.levels, key, strict=False))
-        sides = [item_rows(self._runs, titles[-1], tested[-1], by_level)]
-        if len(runs) == 2:
-            sides.insert(0, item_rows(self._runs, titles[0], tested[0], by_level, like=sides[0]))
-        if len(key) > len(by_level) or not any(len(side.rows) for side in sides):
-            raise InputError(f"{listing(run.label for run in runs)} has no item {' / '.join(key)!r}.")
-        metric = address.get("metric") or next(iter(tested[-1].record.metrics), "")
-        values = [("a", titles[0]), ("b", titles[-1]), ("difference", "Change"), ("value", metric)]
-        tiles = [
-            Tile(label, cell_text(item_cell(name, row[name])), metric * (name != "value"))
-            for name, label in values
-            if name in row
-        ]
-        badges = (
-            [badge for badge in [item_cell("outcome", row["outcome"])] if isinstance(badge, Badge)]
-            if "outcome" in row
-            else []
-        )
-        badges += [Badge("retracted", "error")] * bool(retractions(self._catalog, (run.id for run in tested)))
-        cards = [Card("", [Links(links)]), *item_cards(self._runs, self._files, sides, by_level, metric)]
-        return View(
-            "results", " / ".join(by_level), " / ".join(key), "", cards, tiles, badges, item_command(sides)
-        )
+    def _item(self, address: Address, runs: Picked) -> View:
+        items = None
+        with suppress(InputError):  # An item's rows can be shown without a number.
+            if len(runs) == 1:
+                items = self._run_items(address, runs[0])
+            elif (
+                isinstance(result := self._compared(address, runs), Comparison)
+                and result.item_rows is not None
+            ):
+                items = ItemList.of_comparison(result)
+        return item_view(self._runs, self._files, address, runs, items)
+
+
+def _bar(choices: Sequence[Choice], *links: Link) -> Card:
+    return Card("", [Controls(choices), *[Links(links)] * bool(links)])
+
+
+def _required(choice: Choice) -> Choice:
+    """A menu without its empty option."""
+    return replace(choice, options=[option for option in choice.options if option[0]])
+
+
+def _without_items(comparison: Comparison) -> Comparison:
+    """The page lists them itself, a few at a time."""
+    return comparison.model_copy(update={"item_rows": None, "movers": ()})

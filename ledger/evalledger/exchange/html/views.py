@@ -52,7 +52,7 @@ from evalledger.views.comparisons import (
 )
 from evalledger.views.explanations import components_table, hardest_hit_table, number_facts
 from evalledger.views.preferences import vote_cards
-from evalledger.views.wording import counted, figure, percent, plural, span, unit_noun
+from evalledger.views.wording import counted, figure, plural, span, unit_noun
 from evalledger_schemas.comparisons import Board, Comparison, FamilyComparison
 from evalledger_schemas.numbers import Number
 from evalledger_schemas.records import Release

@@ -50,7 +50,7 @@ function tableFrame({ columns, rows, figures = [] }, key, order, sortBy) {
   const cell = (content, column) => html("td", { class: classOf(column), "data-column": columns[column] }, cellContent(content));
   return (shown) => {
     const body = html("tbody", {}, shown.map((row) => html("tr", {}, row.map(cell))));
-    const size = [columns.length < 4 && width < PAPER && "few", width > PHONE && "wide", width > PAPER && "wider"].filter(Boolean).join(" ");
+    const size = [columns.length < 4 && width < PAPER && "few", width > PHONE && "wide", width > PAPER && columns.length > 6 && "wider"].filter(Boolean).join(" ");
     return html("table", { class: size }, html("thead", {}, html("tr", {}, heads)), body);
   };
 }
