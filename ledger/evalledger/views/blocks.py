@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 if TYPE_CHECKING:
     from evalledger.views.charts import Chart
+    from evalledger.views.controls import ViewerBlock
 
 Standing = Literal["good", "warning", "error", "plain"]
 
@@ -125,8 +126,8 @@ class Graph:
     root: str
 
 
-Block: TypeAlias = "Table | Text | Facts | Notice | Graph | Chart"
-"""The layouts of results hold tables, text and facts. Only the HTML report has the others."""
+Block: TypeAlias = "Table | Text | Facts | Notice | Graph | Chart | ViewerBlock"
+"""The layouts of results hold tables, text and facts. Only the HTML report and the viewer have the others."""
 
 
 @dataclass(frozen=True)
