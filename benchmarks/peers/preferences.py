@@ -2,6 +2,7 @@
 
 evalica draws all its resamples at once, and its default of 1,000 would take over 30 GB here. So it is timed on
 a few, by the percentile method, which is its quickest, and the time of 1,000 is extrapolated.
+All times are of the CPU.
 """
 
 import logging
@@ -16,7 +17,7 @@ import evalica
 import numpy as np
 
 from evalledger import Ledger
-from timing import best_of, row
+from timing import row
 from votes import Design, at_random
 
 FEW, MORE, USUAL = 2, 22, 1000
@@ -37,9 +38,9 @@ def main():
     )
 
     def bootstrap(resamples):
-        start = time.perf_counter()
+        start = time.process_time()
         evalica.bootstrap(evalica.bradley_terry, *votes, n_resamples=resamples, bootstrap_method="percentile")
-        return time.perf_counter() - start
+        return time.process_time() - start
 
     def record_and_rank():
         with tempfile.TemporaryDirectory() as folder:
@@ -47,13 +48,13 @@ def main():
             ledger.record(table, name="votes", levels="prompt,vote,rater", labels="winner")
             return ledger.rank("votes", pairwise="left,right,winner").boards[0]
 
-    board, theirs = (
-        record_and_rank(),
-        np.log(evalica.bradley_terry(*votes, tolerance=1e-12, limit=10_000).scores),
-    )
+    start = time.process_time()
+    board = record_and_rank()
+    ours = time.process_time() - start
+    theirs = np.log(evalica.bradley_terry(*votes, tolerance=1e-12, limit=10_000).scores)
     gap = max(abs(entry.number.value - theirs[entry.entrant] + theirs.mean()) for entry in board.entries)
     assert gap < 1e-6 and all(entry.number.interval for entry in board.entries), gap
-    ours, few, more = best_of(record_and_rank, 3), bootstrap(FEW), bootstrap(MORE)
+    few, more = bootstrap(FEW), bootstrap(MORE)
     usual = few + (more - few) * (USUAL - FEW) / (MORE - FEW)
     print("| Work | evalledger | Peer | Its time | Ratio |\n|---|--:|---|--:|--:|")
     row("Record and rank 1M votes", ours, f"evalica, {MORE} resamples", more)

@@ -1,3 +1,4 @@
+import json
 from itertools import combinations
 
 import numpy as np
@@ -225,3 +226,22 @@ def test_recorded_numbers_are_grouped_and_ranked_as_the_command_ranks_them(ledge
     (tested,), (untested,) = (ranking.boards for ranking in rankings_of(reconstructor, numbers, most_pairs=3))
     assert (tested, untested.pairs) == (means.boards[0], ())
     assert [(entry.rank, entry.rank_range) for entry in untested.entries] == [(1, None), (2, None)]
+
+
+def test_a_published_value_joins_its_board_with_an_unpaired_test(ledger, tmp_path):
+    results = {task: {"acc": 0.45, "acc_stderr": 0.02} for task in ("quiz", "other")}
+    config = {"model": "hf-causal", "model_args": "pretrained=m", "num_fewshot": 0}
+    (tmp_path / "results.json").write_text(
+        json.dumps({"results": results, "versions": dict.fromkeys(results, 0), "config": config})
+    )
+    ledger.import_results(tmp_path / "results.json")
+    scores = np.random.default_rng(0).normal(0.5, 0.1, 100)
+    ledger.record(
+        {"item": range(100), "acc": scores}, name="ours", levels="item", metrics="acc", dataset="quiz"
+    )
+    board, other = ledger.rank("ours", "published/*").boards
+    test = board.entries[0].versus_next
+    assert (other.metric, test.test) == ("acc on other", "unpaired")
+    assert test.se == pytest.approx(np.hypot(stats.sem(scores), 0.02))
+    leader = ledger.rank("ours", baseline="published/m/quiz/acc", name="best").boards[0].leader
+    assert leader.versus_baseline.published == ("published/m/quiz/acc",) and ledger.verify().ok

@@ -181,19 +181,6 @@ def _leader(
     return leader, [ComputedNumber(None, *pair, inputs=inputs) for pair in zip(records, numbers, strict=True)]
 
 
-def rank_for_print(
-    runs: Runs, run_ids: list[str], options: PairedOptions
-) -> tuple[Ranking, list[AggregateSide]]:
-    """Rank runs as `rank` does, and give their numbers too. The unit must be chosen, as for a named number."""
-    reporting = options_for_runs(runs.catalog, [], options)
-    given = given_directions(
-        runs, [[runs.catalog.get(run_id, Run) for run_id in run_ids]], reporting, options
-    )
-    named = reporting.model_copy(update={"name": "published"})
-    sides = [compute() for _, compute in computed_sides(runs, run_ids, named, given)]
-    return rank_sides(runs, sides, options, given), sides
-
-
 def rank_sides(runs: Runs, sides: Sequence[Side], options: PairedOptions, given: GivenDirections) -> Ranking:
     """Rank numbers that have been computed, without looking for leaders."""
     contests = _contests(runs, sides, options, given)

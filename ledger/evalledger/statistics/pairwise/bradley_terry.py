@@ -187,7 +187,7 @@ class _Jackknife:
         left, right = (np.searchsorted(met, side[rows]) for side in (self._votes.left, self._votes.right))
         weights = self._weights[rows]
         between = _between(left, right, weights, len(met))
-        information = np.diag(between.sum(axis=1)) - between
+        information: Floats = np.diag(between.sum(axis=1)) - between
         if self._biased:
             information[-1] = information[:, -1] = totals_by(left, weights, len(met)) - totals_by(
                 right, weights, len(met)
