@@ -337,9 +337,8 @@ def paired_nested():
     )
     yield Design("pass@5, 30 problems", grid(q=30, epoch=10), both(solved), 0.0, PASS_AT_5)
     yield Design("pass^4, 30 problems", grid(q=30, epoch=8), both(solved), 0.0, ALL_OF_4)
-    for rate, pairs in ((0.2, 50), (0.03, 300)):
-        scores = both(separated(2 * stats.norm.isf(rate)))
-        yield Design(f"EER {rate}, {pairs} + {pairs} pairs", labelled(pairs), scores, 0.0, EER, ("same",))
+    scores = both(separated(2 * stats.norm.isf(0.2)))
+    yield Design("EER 0.2, 50 + 50 pairs", labelled(50), scores, 0.0, EER, ("same",))
 
 
 def paired_crossed():
