@@ -19,7 +19,12 @@ import numpy as np
 import pyarrow as pa
 
 from evalledger import Ledger
+from evalledger.store import Draft, Store
 from evalledger.store.derived import COMPACT_EVERY
+from evalledger.store.journal import encode
+from evalledger.store.store import next_commit
+from evalledger_schemas.journal import Computed
+from evalledger_schemas.records import NumberRecord, Run
 from timing import best_of, run_process
 
 # The last compaction is as far behind as it gets.
@@ -61,14 +66,37 @@ def plain(root, query):
         return connection.execute(query).fetchall()
 
 
+def step(ledger, turn):
+    if turn % 10 == 0:
+        ledger.report(f"run/{turn - 1}", name=f"n/{turn}")
+    else:
+        rows = [{"item": item, "score": (item + turn) % 10007 / 10007} for item in range(20)]
+        ledger.record(rows, name=f"run/{turn}", levels=["item"], evaluator=f"judge@{turn % 7}")
+
+
 def build_long(root):
-    ledger = Ledger.init(root)
-    for turn in range(COMMITS):
-        if turn % 10 == 0 and turn:
-            ledger.report(f"run/{turn - 1}", name=f"n/{turn}")
+    """Nine runs to a number. Up to the last compaction, entries are written directly, as copies of the first ten."""
+    ledger, compacted = Ledger.init(root), COMMITS // COMPACT_EVERY * COMPACT_EVERY
+    for turn in range(1, 11):
+        step(ledger, turn)
+    store = Store(root)
+    catalog = store.catalog()
+    for turn in range(11, compacted + 1):
+        draft = Draft(catalog)
+        if turn % 10:
+            run = catalog.resolve(f"run/{turn % 10}", Run).record
+            last = draft.add(run.model_copy(update={"name": f"run/{turn}"}))
+            draft.events.append(catalog.evidence(run.evidence))
         else:
-            rows = [{"item": item, "score": (item + turn) % 10007 / 10007} for item in range(20)]
-            ledger.record(rows, name=f"run/{turn}", levels=["item"], evaluator=f"judge@{turn % 7}")
+            number, name = catalog.resolve("n/10", NumberRecord), f"n/{turn}"
+            added = draft.add(number.record.model_copy(update={"name": name, "runs": (last,)}))
+            result = catalog.result(number.id).model_copy(update={"id": added, "name": name})
+            draft.events.append(Computed(id=added, result=result))
+        store.journal.path(turn).write_bytes(encode(next_commit(catalog, "record", None), draft.events))
+        catalog.history.read_on(turn)
+    ledger.tidy()
+    for turn in range(compacted + 1, COMMITS + 1):
+        step(Ledger(root), turn)
 
 
 def build_large(root):

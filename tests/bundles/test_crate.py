@@ -62,13 +62,13 @@ def test_a_process_with_nothing_but_the_zip_verifies_it_and_leaves_nothing(expor
     assert [path.name for path in tmp_path.iterdir()] == ["full.zip"]
 
 
-def test_the_sql_gives_each_aggregate_and_the_rest_say_that_they_have_none(bundle, monkeypatch):
+def test_the_sql_gives_each_number_and_the_rest_say_that_they_have_none(bundle, monkeypatch):
     numbers, values = manifest(bundle)["numbers"], queried(bundle, monkeypatch)
     assert values == pytest.approx({it["label"]: it["value"] for it in numbers if it["sql"]}, rel=1e-12)
     frames = [row["score"] for row in rows(0.6) if row["yaw"] < 30 and row["score"]]
     assert values[AWKWARD] == pytest.approx(sum(frames) / len(frames))
     without = {it["label"] for it in numbers if "no standalone SQL" in (it["note"] or "")}
-    assert without == {it["label"] for it in numbers} - values.keys() == {"table/gain", "alpha", "frechet"}
+    assert without == {it["label"] for it in numbers} - values.keys() == {"frechet"}
 
 
 @pytest.mark.parametrize("name", ["full", "summaries"])

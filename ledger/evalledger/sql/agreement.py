@@ -106,8 +106,8 @@ def write_against(chain: Chain, pairs: str, statistic: Coefficient, scale: Scale
                 pairs,
             )
         case "ece":
-            place = " + ".join(f"CAST(x >= {literal(edge)} AS INTEGER)" for edge in _BIN_EDGES)
-            body = select(["count(*) AS n", "abs(fsum(x) - fsum(y)) AS gap"], pairs, group_by=[place])
+            bin_of = " + ".join(f"CAST(x >= {literal(edge)} AS INTEGER)" for edge in _BIN_EDGES)
+            body = select(["count(*) AS n", "abs(fsum(x) - fsum(y)) AS gap"], pairs, group_by=[bin_of])
             bins = chain.add("bins", "Ten bins of confidence.", body)
             _result(chain, "The expected calibration error.", "fsum(gap) / sum(n)", bins)
         case "aurc":

@@ -79,8 +79,8 @@ def difference_query(
 
 
 def _response_inputs(runs: Runs, whole: Component, within: Slice, book: Codebook) -> QueryInputs:
-    plan = Evaluation(NumberPlan(Rule(), (whole.plan,), ""), (whole,))
-    component, run = plan.slice(within).components[0], whole.source.run
+    evaluation = Evaluation(NumberPlan(Rule(), (whole.plan,), ""), (whole,))
+    component, run = evaluation.slice(within).components[0], whole.source.run
     answers = inadequate_answers(runs, run, whole.plan.aggregation)
     labels = book.numbers if whole.plan.metric in run.labels else {}
     return QueryInputs(component, whole.source, within, whole.classified, answers, labels=labels)

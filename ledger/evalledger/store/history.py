@@ -172,11 +172,16 @@ class EventLog:
                 raise entry.damage(f"the event at byte {position[1]} is not valid") from None
         return self._parsed[position]
 
-    def _positions(self, key: str) -> Iterator[Position]:
-        for place, offset in (*self.index.candidates(key), *self.recent.candidates(key)):
-            if key in _keys(self.entry(place), self.entry(place).line_at(offset)):
+    def _positions(self, key: str, order: int = 1) -> Iterator[Position]:
+        """Oldest first, or with an order of -1 newest first."""
+        found = [*self.index.candidates(key), *self.recent.candidates(key), *self._unindexed.get(key, ())]
+        for place, offset in found[::order]:
+            if place > self._covered or key in _keys(self.entry(place), self.entry(place).line_at(offset)):
                 yield place, offset
-        yield from self._unindexed.get(key, ())
+
+    def newest(self, key: str, _type: type[E]) -> Iterator[E]:
+        """The events under a key, newest first. An entry is read only when its event is reached."""
+        return map(self.event_at, self._positions(key, -1))
 
     def events(self, key: str, _type: type[E]) -> list[tuple[CheckedEntry, E]]:
         """The events under a key, oldest first, each with its entry."""

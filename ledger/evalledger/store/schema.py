@@ -271,7 +271,7 @@ def _citing_fields(record_type: type[Record]) -> dict[str, str]:
 
 
 def _lineage(condition: str = "true") -> str:
-    citing = [
+    citing: list[tuple[str | bool, ...]] = [
         (kind, name, field, name in record_type.parent_fields())
         for kind, record_type in RECORD_TYPES.items()
         for name, field in _citing_fields(record_type).items()
