@@ -24,6 +24,7 @@ bench: $(VENV)/.dev bench-peers bench-interop
 
 bench-scale: $(VENV)/.dev
 	$(BIN)/python benchmarks/bench_store.py 10
+	$(BIN)/python benchmarks/bench_duckdb.py
 	$(BIN)/python benchmarks/bench_scale.py
 
 bench-coverage: $(VENV)/.dev

@@ -34,14 +34,14 @@ def sync(direction: str, remote: str | None, **options: Any) -> None:
 @click.command()
 @standard_flags
 def tidy() -> None:
-    """Refresh ledger.duckdb and remove old temporary files.
+    """Rebuild ledger.duckdb and remove old temporary files.
 
     It is safe beside readers and writers, and never touches the journal or the evidence.
     It adds .gitignore and .gitattributes to a ledger that lacks them.
 
     \b
     Example:
-      evl tidy && duckdb -readonly .evl/ledger.duckdb 'FROM numbers'
+      evl tidy
     """
     emit(open_ledger().tidy())
 

@@ -16,7 +16,7 @@ from evalledger.statistics.agreement.against import AgainstAnother
 from evalledger.statistics.agreement.among import AmongReviewers
 from evalledger.statistics.agreement.answers import ResponseSource
 from evalledger.statistics.agreement.result import AMONG_REVIEWERS, AgreementRequest, SliceAgreement
-from evalledger.statistics.protocol import Inputs, Recomputed, Statistic
+from evalledger.statistics.protocol import Inputs, Locate, Recomputed, Statistic
 from evalledger.store import Catalog, Stored
 from evalledger.views.agreements import conflict_cards, dispute_cards
 from evalledger.views.blocks import Block, Card, Facts, Table, Text
@@ -60,6 +60,15 @@ class AgreementStatistic(Statistic[SliceAgreement]):
         number = agreement_number(runs, record, measured)
         size = max(abs(number.value or 0), number.se or 0, 0 if request.statistic in ("bias", "sd") else 1)
         return Recomputed(record, number, measured, _TOLERANCE * size)
+
+    def sql(
+        self, inputs: Inputs, record: NumberRecord, locate: Locate | None = None, dialect: str = "duckdb"
+    ) -> str | None:
+        from evalledger.statistics.queries import agreement_query
+
+        return agreement_query(
+            inputs, record, _recorded_request(inputs.runs_for(record), record), locate, dialect
+        )
 
     def describe(self, inputs: Inputs, fresh: Recomputed[SliceAgreement]) -> str:
         return _sentence(inputs.runs, fresh.workings.request, fresh.number, fresh.workings.row)

@@ -15,7 +15,7 @@ from evalledger.statistics.distance.measuring import (
 )
 from evalledger.statistics.distance.samples import Samples
 from evalledger.statistics.estimands import all_cite, planned_rule, planned_where
-from evalledger.statistics.protocol import Inputs, Recomputed, Statistic
+from evalledger.statistics.protocol import Inputs, Locate, Recomputed, Statistic
 from evalledger.store import Catalog, Stored
 from evalledger.views.charts import Bands, Chart, Tone, bar, scale
 from evalledger.views.wording import counted, figure
@@ -51,6 +51,15 @@ class SetDistance(Statistic[tuple[PreparedReference, Distance]]):
         from evalledger.statistics.distance.contrast import DistanceContrast
 
         return DistanceContrast(a, b, context)
+
+    def sql(
+        self, inputs: Inputs, record: NumberRecord, locate: Locate | None = None, dialect: str = "duckdb"
+    ) -> str | None:
+        from evalledger.statistics.queries import distance_query
+
+        return distance_query(
+            inputs, record, stored_reference(inputs.runs_for(record), record), locate, dialect
+        )
 
     def describe(self, inputs: Inputs, fresh: Recomputed[tuple[PreparedReference, Distance]]) -> str:
         return _sentence(*fresh.workings, fresh.number)
