@@ -1,6 +1,7 @@
 """What the usual names of levels mean: which are repeats or raters, and so lie below the item."""
 
 import re
+from functools import lru_cache
 
 STRATA = ("task", "category", "subset")
 """The levels that are fixed by default, where they lie above the item."""
@@ -20,6 +21,7 @@ _REPEATS = {"trial", "attempt", "epoch", "repeat", "repetition", "replicate", "r
 _SUFFIX = re.compile(r"[ _.-](ids?|idx|index|no|nr|num|number|name)$|(?<=[a-z]{4})id$")
 
 
+@lru_cache(maxsize=1024)
 def noun(level: str) -> str:
     """The last word of a level's name, less any suffix such as `_id`: `worker` for `mturk_worker_id`."""
     return re.split(r"[ _.-]", _SUFFIX.sub("", level))[-1]

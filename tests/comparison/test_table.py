@@ -92,6 +92,19 @@ def test_ties_are_the_test_of_compare_and_never_bolder_than_rank(ledger, binary)
     assert 0 < len(marked(table, "tied")) < 5
 
 
+@pytest.mark.parametrize("column", ["task", "pose"])
+def test_the_ties_of_slices_are_the_test_of_compare(ledger, column):
+    rng = np.random.default_rng(4)
+    task, item, frame = np.indices((3, 12, 4)).reshape(3, -1)
+    for model in "ab":
+        score = np.where(rng.random(len(task)) < 0.1, np.nan, rng.normal(model == "b", 1, len(task)))
+        rows = {"task": task, "item": item, "frame": frame, "pose": frame // 2, "score": score}
+        ledger.record(rows, name=model, checkpoint=model, levels="task,item,frame", fixed="task")
+    options = {"unit": "item", "missing": "exclude", "by": column}
+    expected = [part.paired.p for part in ledger.compare("a", "b", **options).slices]
+    assert [cell.p for cell in ledger.table(**options).rows[0].cells] == pytest.approx(expected)
+
+
 def test_equal_models_are_rarely_told_apart(ledger):
     """The best of 8 equals is picked after the fact. Each of 200 tasks is one study."""
     rng = np.random.default_rng(5)

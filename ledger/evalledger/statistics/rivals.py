@@ -9,14 +9,21 @@ import numpy as np
 
 from evalledger.engine.definition import stored_definition
 from evalledger.engine.direction import NOT_GIVEN, GivenDirections, common_direction, direction_of
-from evalledger.engine.evaluation import ComponentCache, Evaluation
+from evalledger.engine.evaluation import Component, ComponentCache, Evaluation
 from evalledger.engine.runs import Runs
 from evalledger.engine.summary import value_if_possible
 from evalledger.errors import InputError
 from evalledger.pairing.bridges import AggregateSide
 from evalledger.pairing.content import BridgeCandidates, name_of
 from evalledger.pairing.contrast import Context, Side
-from evalledger.pairing.matching import Match, MatchedRun, Matcher, is_remeasurement
+from evalledger.pairing.matching import (
+    OUTPUT_DIGEST,
+    Match,
+    MatchedRun,
+    Matcher,
+    is_remeasurement,
+    same_columns,
+)
 from evalledger.pairing.paired import Difference, rescored_amount
 from evalledger.pairing.power import adjusted_together
 from evalledger.statistics.protocol import Recomputed
@@ -36,6 +43,15 @@ def side_of(catalog: Catalog, fresh: Recomputed[Any]) -> Side:
     )
 
 
+def _is_plain(component: Component) -> bool:
+    """Whether it is a mean in which no row's part depends on a filter, a window of frames or another's output."""
+    return (
+        all(operation.is_mean for operation in component.operations)
+        and not (component.plan.aggregation.time or len(component.classified.losses.ineligible))
+        and OUTPUT_DIGEST not in component.source.types
+    )
+
+
 class Rivals:
     """Numbers of one metric, best first, or highest first where nothing says which is best."""
 
@@ -50,6 +66,7 @@ class Rivals:
         self.runs, self.same_items, self._given = runs, same_items, given
         self.higher_is_better = common_direction(map(self._direction, sides), sides[0].number.metric)
         self.sign = -1 if self.higher_is_better is False else 1
+        self._as_given = {side.number.id: side for side in sides}
         self.sides = sorted(
             map(self._unsliced, sides),
             key=lambda side: (side.number.value is None, -self.sign * (side.number.value or 0)),
@@ -117,6 +134,24 @@ class Rivals:
         )
         return Difference.of(a, b, matches, side.record.slice)
 
+    def _within_slice(self, side: AggregateSide, other: AggregateSide) -> Difference | None:
+        """The difference of two means whose slices have the same rows, which needs no row from outside them."""
+        a, b = (self._as_given[found.number.id] for found in (other, side))
+        if not (side.record.slice and isinstance(a, AggregateSide) and isinstance(b, AggregateSide)):
+            return None
+        components = (*a.evaluation.components, *b.evaluation.components)
+        if len(components) > 2 or not all(map(_is_plain, components)):
+            return None
+        rows = [component.classified.observations for component in components]
+        if rows[0].levels != rows[1].levels or not same_columns(rows[0], rows[1], rows[0].levels):
+            return None
+        match = Matcher(self.runs, rows, same_items=self.same_items).match(*rows)
+        return (
+            Difference.of(a.evaluation, b.evaluation, [match], {})
+            if match.complete and match.in_step
+            else None
+        )
+
     def test(self, side: Side, other: Side) -> Paired | None:
         """The test that `compare` makes of one of `sides` minus another, or None if there is none."""
         try:
@@ -131,7 +166,7 @@ class Rivals:
             return None
 
     def _test_of_rows(self, side: AggregateSide, other: AggregateSide) -> Paired | None:
-        difference = self.difference(side, other)
+        difference = self._within_slice(side, other) or self.difference(side, other)
         test = difference.test(self.evaluator) if difference else None
         if not (difference and test and test.significant):
             return test

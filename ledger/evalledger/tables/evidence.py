@@ -16,7 +16,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from evalledger.arrays import Floats, Integers, Matrix, from_numpy, on_all_cores, raw_values, to_numpy, valid
+from evalledger.arrays import (
+    Floats,
+    Integers,
+    Matrix,
+    from_numpy,
+    on_all_cores,
+    raw_values,
+    single,
+    to_numpy,
+    valid,
+)
 from evalledger.tables.digest import Cells, Vectors, VectorType, column_type, from_blobs
 from evalledger.tables.keys import Coded, UnitBoundaries, is_sorted
 
@@ -29,6 +39,7 @@ _SAMPLE, _COMPRESSED_SAMPLE = 1 << 15, 1 << 13
 _DICTIONARY = "RLE_DICTIONARY"
 _MAX_REPEATED_BYTES = 1 << 19  # of a dictionary that every row group holds whole
 _MIN_ROWS_PER_LABEL = 4
+_FEW_ROWS = 1 << 14  # up to which setting up batches costs more than it saves
 _FOOTER_KEY = "evalledger"
 SHARED = "missing"
 """The column of reasons that all of a row's metrics share."""
@@ -49,7 +60,9 @@ class Evidence:
 
     def __init__(self, data: memoryview) -> None:
         self._data = pa.py_buffer(data)
-        self._metadata = pq.read_metadata(pa.BufferReader(self._data))
+        reader = pq.ParquetReader()
+        reader.open(pa.BufferReader(self._data))
+        self._metadata = reader.metadata
         self._footer = json.loads(self._metadata.metadata[_FOOTER_KEY.encode()])
         self.rows: int = self._metadata.num_rows
         self.levels: tuple[str, ...] = tuple(self._footer["levels"])
@@ -104,6 +117,11 @@ class Evidence:
 
     def scores(self, name: str) -> tuple[Floats, Integers]:
         """A fresh, writable copy of a numeric or boolean column, and its empty rows, which hold NaN."""
+        if self.rows <= _FEW_ROWS:
+            cells = single(self.column(name))
+            values, empty = raw_values(cells).astype(np.float64), np.flatnonzero(~valid(cells))
+            values[empty] = np.nan
+            return values, empty
         values = np.empty(self.rows)
 
         def copy(row: int, cells: pa.Array) -> Integers:
@@ -251,6 +269,8 @@ def _pack(values: Integers) -> dict[str, Any]:
 
 def _unpack(packed: Mapping[str, Any]) -> Integers:
     count, width = packed["count"], packed["width"]
+    if not count:
+        return np.empty(0, np.int64)
     data = pa.decompress(base64.b64decode(packed["data"]), count * width, "zstd")
     return np.frombuffer(data, f"<u{width}", count).astype(np.int64)
 

@@ -2,7 +2,6 @@
 
 import math
 import re
-import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from html import escape
@@ -329,7 +328,12 @@ class _Latex(_Sheet):
         """A heading breaks between words, so that it is little wider than its cells."""
         heading = self.result.columns[column]
         room = max(int(self._cell_width(column) / _LETTER), self._shortest)
-        return textwrap.wrap(_spaced(heading.parts[-1], heading), room, break_long_words=False) or [""]
+        lines = [""]
+        for word in re.findall(r"[^\s-]*[\s-]*", _spaced(heading.parts[-1], heading)):
+            if lines[-1] and len(lines[-1] + word.rstrip()) > room:
+                lines.append("")
+            lines[-1] += word
+        return [line.strip() for line in lines if line] or [""]
 
     def _widths(self) -> list[float]:
         columns, widths = self.result.columns, []
@@ -385,7 +389,7 @@ class _Latex(_Sheet):
         titles = []
         for column, heading in zip(columns, headings, strict=True):
             lines = self._title_lines(column)
-            title = r"\\".join(map(self.text, lines)) + self.arrows[heading.higher_is_better]
+            title = r"\strut\\".join(map(self.text, lines)) + self.arrows[heading.higher_is_better]
             title = rf"\shortstack[{alignment}]{{{title}\strut}}"
             titles.append(rf"\makebox[{widths[column]:.0f}pt][{alignment}]{{{title}}}" if widths else title)
         line = " & ".join([rf"\shortstack{{{self.text(result.corner.capitalize())}\strut}}", *titles])

@@ -40,6 +40,7 @@ _PARTS = {
 _CONDITIONS = {"prompt", "template", "scenario"}
 _SUBJECTS = {"subject", "identity", "person", "speaker"}
 _FIRST_KEYS = 64
+_DIGITS = re.compile(r"\d+")
 _LEAST_RECURRENCE = 1.25
 _FULL_GRID = 0.9
 _CHANCE = 0.05
@@ -211,7 +212,7 @@ def _is_shared(level: str) -> bool:
 def _is_numbered(observations: Observations, level: str) -> bool:
     """Whether its keys differ only in their digits, as `0, 1` and `clip-a1, clip-a2` do."""
     keys = observations.cells(level, observations.starts(level)[:_FIRST_KEYS]).drop_null().to_pylist()
-    return len({re.sub(r"\d+", "", str(key)) for key in keys}) <= 1
+    return len({_DIGITS.sub("", str(key)) for key in keys}) <= 1
 
 
 def _key_codes(observations: Observations, columns: Sequence[str], rows: Integers) -> Integers:
