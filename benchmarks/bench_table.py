@@ -63,7 +63,7 @@ def agreement(ours, theirs):
 def main():
     logging.disable(logging.WARNING)
     print("| Work | evalledger | Peer | Its time | Ratio |\n|---|--:|---|--:|--:|")
-    for per_task, binary in ((True, True), (True, False), (False, True), (False, False)):
+    for per_task, binary in ((True, True), (False, False)):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             ledger = prepare(folder, scores(binary), per_task)

@@ -36,6 +36,8 @@ class TableCell(Model):
     """The number whose value `sd` is, where that is over the units."""
     p: float | None = None
     """Against the best, adjusted. Null where there is no test."""
+    untested: bool = False
+    """Whether it has no test against the best, and so may be tied with it."""
     contends: bool = True
     """False for a cell that is not ranked with the others."""
     difference: Gain | None = None

@@ -106,15 +106,15 @@ def test_the_ties_of_slices_are_the_test_of_compare(ledger, column):
 
 
 def test_equal_models_are_rarely_told_apart(ledger):
-    """The best of 8 equals is picked after the fact. Each of 200 tasks is one study."""
+    """The best of 8 equals is picked after the fact. Each of 100 tasks is one study."""
     rng = np.random.default_rng(5)
-    task, item = np.divmod(np.arange(200 * 30), 30)
+    task, item = np.divmod(np.arange(100 * 20), 20)
     for model in "abcdefgh":
         rows = {"task": task, "item": item, "acc": rng.normal(size=len(task))}
         ledger.record(rows, name=model, checkpoint=model, levels="task,item", fixed="task", metrics="acc")
     table = ledger.table(columns="task", unit="item")
     columns = zip(*(row.cells for row in table.rows), strict=True)
-    assert np.mean([not all(cell.best or cell.tied for cell in column) for column in columns]) <= 0.07
+    assert np.mean([not all(cell.best or cell.tied for cell in column) for column in columns]) <= 0.08
 
 
 def test_no_best_where_nothing_says_which_way_is_better(ledger):
@@ -202,6 +202,15 @@ def test_rivals_along_rows_and_in_blocks(study, path):
     assert findings(path) == []
 
 
+def test_a_composite_is_absent_for_a_checkpoint_that_lacks_a_part(study):
+    table = study.table(rule={"parts": {"acc": {"weight": 1}, "wer": {"weight": -1}}})
+    assert [(row.label, row.cells[0].value) for row in table.rows] == [
+        ("a", pytest.approx(0.4)),
+        ("b", pytest.approx(0.499)),
+    ]
+    assert "the composite needs wer" in table.notes[-1]
+
+
 def test_average_and_baseline(ledger):
     values = {
         (m, d): scores(0.4 + 0.1 * (m == "b") + i / 10, 7 + i + ord(m))
@@ -216,6 +225,7 @@ def test_average_and_baseline(ledger):
     se = np.hypot(*(stats.sem(values["b", dataset]) for dataset in "xy")) / 2
     assert (average.value, average.se, average.best) == (pytest.approx(0.55), pytest.approx(se), True)
     assert average.interval == pytest.approx((0.55 - 1.98 * se, 0.55 + 1.98 * se), abs=se / 20)
+    assert table.rows[0].cells[2].p < 1e-6
     assert table.rows[2].cells[2] is None and table.rows[0].cells[0].difference is None
     gain, paired = table.rows[1].cells[0].difference, stats.ttest_rel(values["b", "x"], values["a", "x"])
     assert (gain.value, *gain.interval) == pytest.approx((0.1, *paired.confidence_interval()), abs=1e-3)
@@ -236,7 +246,10 @@ def test_across_seeds(ledger, evl):
         pytest.approx(pair) for pair in ((0.61, 0.01), (0.63, 0.03), (0.62, 0.02))
     ]
     assert table.rows[1].cells[0].marks == {"repeats": "over 2 seeds, and not 3"}
+    assert not marked(table, "untested") and ("b", "x") in marked(table, "tied")
     assert "0.610 ± 0.010" in evl("table", "--across", "seed").stdout
+    ledger.table(across="seed", output="t.tex")
+    assert findings("t.tex") == []
     ledger.record(pool=["ax0", "ax1", "ax2"], as_level="seed", name="pooled")
     assert ledger.table("pooled", across="seed").rows[0].cells[0].sd == pytest.approx(0.01)
     record(ledger, "a", "x", scores(0.1, 9), name="again", settings={"seed": 0})

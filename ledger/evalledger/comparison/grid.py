@@ -8,11 +8,12 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from evalledger.comparison.subjects import defines_numbers, find, given_directions, options_for_runs
-from evalledger.engine.definition import Definition, NumberPlan, stored_definition
+from evalledger.engine.definition import AbsentPartError, Definition, NumberPlan, stored_definition
 from evalledger.engine.direction import NOT_GIVEN, GivenDirections, direction_of
 from evalledger.engine.evaluation import evaluate
 from evalledger.engine.slices import bin_order, slice_inputs, with_bin_edges
@@ -114,7 +115,9 @@ class Subjects:
         self.left_out: list[str] = []
         """Why each run that gives no cell gives none."""
         self.named: list[Named] = []
-        """What the subjects name. It is empty where there are none."""
+        """The runs and numbers that the subjects name."""
+        self.texts: list[str] = []
+        """The subjects, each spelt so that a number which later takes a run's name does not stand in for it."""
         self._groups = self._found(texts)
         self._run_ids = list(dict.fromkeys(run.id for run in self._of_kind("run")))
         self.slicing = self._slicing()
@@ -127,11 +130,17 @@ class Subjects:
             claims = [] if catalog.names(Run) else catalog.current(Claim)
             if claims:
                 return [[catalog.get(claim.id, NumberRecord) for claim in unretracted(catalog, claims)]]
-            return [[catalog.get(run_id, Run) for run_id in select_runs(self._runs, [])]]
+            runs = [catalog.get(run_id, Run) for run_id in select_runs(self._runs, [])]
+            self.named += (Named(run.label, run) for run in runs)
+            return [runs]
         prefer_runs, groups = defines_numbers(self._options) or bool(self._options.by), []
         for text in texts:
             found = find(catalog, text, (NumberRecord, Release, Run, Claim), prefer_runs=prefer_runs)
             kind = found[0].record.kind
+            is_name = kind == "run" and any(
+                fnmatchcase(run.label, text) or run.label == text for run in found
+            )
+            self.texts.append(f"run:{text}" if is_name else text)
             for release in found if kind == "release" else ():
                 labels = sorted(release.record.numbers, key=natural_order)
                 groups.append([catalog.get(release.record.numbers[label], NumberRecord) for label in labels])
@@ -141,7 +150,7 @@ class Subjects:
             if kind != "release":
                 standing = unretracted(catalog, found)
                 groups.append(
-                    [catalog.get(stored.id, Run if kind == "run" else NumberRecord) for stored in standing]
+                    standing if kind == "run" else [catalog.get(s.id, NumberRecord) for s in standing]
                 )
                 self.named += (Named(s.label if catalog.is_current(s.id) else s.id, s) for s in groups[-1])
         return groups
@@ -252,17 +261,15 @@ class Subjects:
         """A composite that some checkpoint lacks a part of is absent for that checkpoint alone."""
         try:
             return list(requested(self._runs, run_ids, options, self.given))
-        except InputError:
+        except AbsentPartError:
             groups = grouped(run_ids, lambda run_id: self._runs.run(run_id).checkpoint)
-            if not options.rule or len(groups) == 1:
+            if len(groups) == 1:
                 raise
-        plans = []
+        plans: list[tuple[Definition, NumberPlan]] = []
         for group in groups:
             try:
                 plans += requested(self._runs, group, options, self.given)
-            except InputError as error:
-                if "with an absent part" not in str(error):
-                    raise
+            except AbsentPartError as error:
                 self.left_out.append(f"Left out: {str(error).partition('. ')[0]}.")
         return plans
 
@@ -290,7 +297,7 @@ class Subjects:
                 twin = self._named_twin(record)
                 record, number_id = (twin.record, twin.id) if twin else (record, record_id(record))
                 number = summarise(evaluation, record, number_id, brief=True)
-                fresh = Recomputed(record, number, evaluation, evaluation=evaluation)
+                fresh = Recomputed(record, number, evaluation, evaluation=evaluation, definition=definition)
                 yield Entry(
                     fresh, self.fields.of(record, number) | {"name": ""}, higher, definition, bool(twin)
                 )
@@ -363,7 +370,7 @@ class Fields:
 
         def joined(name: str, cited: str) -> str:
             values = (self._value(name, getattr(source, cited, None)) for source in sources)
-            return " + ".join(dict.fromkeys(filter(None, values)))
+            return " + ".join(sorted(set(filter(None, values))))
 
         fields = {name: joined(name, name) for name in ("checkpoint", "dataset", "evaluator", "references")}
         fields |= {"version": joined("version", "dataset"), "metric": number.metric, "run": number.run}
@@ -588,10 +595,10 @@ class Grid:
         """What sets a rule apart: its name, else its unit or reducer, else the name of a number that has it."""
         entries = {entry.fields["rule"]: entry for entry in self._entries}
         describers: list[Callable[[Entry], str | None]] = [
-            lambda entry: entry.definition and entry.definition.rule_name,
+            lambda entry: entry.definition.rule_name if entry.definition else None,
             lambda entry: f"per {entry.number.unit}",
-            lambda entry: entry.definition and entry.definition.rule.reduce,
-            lambda entry: entry.definition and (entry.definition.where or "all rows"),
+            lambda entry: entry.definition.rule.reduce if entry.definition else None,
+            lambda entry: (entry.definition.where or "all rows") if entry.definition else None,
         ]
         for describe in describers:
             if (text := describe(entries[value])) and [*map(describe, entries.values())].count(text) == 1:
@@ -608,7 +615,7 @@ def _nested(defaults: list[str], chosen: list[str]) -> list[str]:
 
 
 def _is_number(text: str) -> bool:
-    return _value_order(text)[0] == 0
+    return bool(_value_order(text)[0] == 0)
 
 
 def _value_order(text: str) -> tuple[Any, ...]:

@@ -30,7 +30,7 @@ from evalledger.statistics.rivals import Rivals
 from evalledger.store import Catalog, Draft, Store, Stored
 from evalledger.store.catalog import natural_order
 from evalledger.views.wording import counted, percent, plural, unit_noun
-from evalledger_schemas.comparisons import Ranking
+from evalledger_schemas.comparisons import Paired, Ranking
 from evalledger_schemas.options import Adjustment, TableOptions, slice_names
 from evalledger_schemas.records import KeptTable, NumberRecord
 from evalledger_schemas.tables import Gain, Heading, Mark, ResultsTable, TableCell, TableRow
@@ -49,6 +49,7 @@ class _Cell:
     best: bool = False
     tied: bool = False
     p: float | None = None
+    untested: bool = False
     gain: Entry | None = None
 
 
@@ -92,7 +93,7 @@ def remake(
         for key in ("rule", "filter")
         if isinstance(value := given.get(key), str) and value in new
     }
-    subjects = [new.get(text, text) for text in kept.record.subjects]
+    subjects = [new.get(text.removeprefix("run:"), text) for text in kept.record.subjects]
     options = checked_options(TableOptions, given | {"name": kept.record.name, "supersede": True})
     made = Tabulation(store, subjects, options, recording=True)
     return made.add_to(draft) or "", made.result
@@ -128,7 +129,7 @@ class Tabulation:
             raise InputError("--relative is for differences from a row. Give --baseline ROW too.")
         reconstructor = Reconstructor(store)
         self._runs = reconstructor.runs
-        self._texts, self._options = texts, options
+        self._options = options
         self.subjects = Subjects(reconstructor, texts, options, lenient=lenient)
         self.entries = self.subjects.entries(recording=recording)
         """Every number that was asked for, those with no value too."""
@@ -171,7 +172,10 @@ class Tabulation:
             others = frozenset(pair for pair in entry.fields.items() if pair[0] not in ignored)
             return others if across in entry.fields else entry
 
-        return [self._mean_across(repeats, across) for repeats in grouped(entries, shared)]
+        groups = grouped(entries, shared)
+        if len(groups) == len(entries):
+            self._notes.append(f"Nothing was averaged: no two numbers differ in {across} alone.")
+        return [self._mean_across(repeats, across) for repeats in groups]
 
     def _has_checkpoint(self, entry: Entry) -> bool:
         return all(self._runs.run(run_id).checkpoint for run_id in entry.fresh.record.runs)
@@ -272,19 +276,16 @@ class Tabulation:
     def _baseline_in(self, block: Sequence[Key], headings: Mapping[Key, Heading]) -> Key | None:
         """The row that has this label, else the one that has it as a part, a name or a run."""
         asked = self._options.baseline
-        runs = defaultdict(set)
+        runs: dict[Key, set[str | None]] = defaultdict(set)
         for (rival, _), cell in self._cells.items():
             runs[rival].update((cell.entry.number.run, cell.entry.number.name))
-        for names in (
-            lambda key: {headings[key].label},
-            lambda key: {*headings[key].parts, *dict(key).values(), *runs[key]},
-        ):
-            if len(found := [key for key in block if asked in names(key)]) > 1:  # type: ignore[no-untyped-call]
-                labels = listing(repr(headings[key].label) for key in found)
-                raise InputError(f"--baseline: {asked!r} could be any of {labels}. Give one of these.")
-            if found:
-                return found[0]
-        return None
+        found = [key for key in block if headings[key].label == asked] or [
+            key for key in block if asked in {*headings[key].parts, *dict(key).values(), *runs[key]}
+        ]
+        if len(found) > 1:
+            labels = listing(repr(headings[key].label) for key in found)
+            raise InputError(f"--baseline: {asked!r} could be any of {labels}. Give one of these.")
+        return found[0] if found else None
 
     def _result(self, entries: Sequence[Entry]) -> ResultsTable:
         grid, options = self._grid, self._options
@@ -374,15 +375,6 @@ class Tabulation:
                 f"No best is marked for {listing(unknown)}: nothing says which way is better. Give "
                 "--higher-is-better, --lower-is-better or --direction METRIC=lower."
             )
-        contests = [cells for measure in self._measures for cells in self._contests(measure)]
-        untested = sum(
-            cell.contends and not cell.best and cell.p is None
-            for cells in contests
-            if any(cell.best for cell in cells)
-            for cell in cells
-        )
-        if untested:
-            yield f"No test against the best was possible for {counted(untested, 'cell')}, which may be tied with it."
         if hidden := self._grid.unshown_settings():
             yield f"The rows also differ in {listing(hidden)}. Add that to --rows to show it."
 
@@ -395,7 +387,7 @@ class Tabulation:
             return None
         given = self._options.model_dump(mode="json", include=set(self._options.given()) - _NOT_KEPT)
         numbers = {entry.number.id for entry in new}
-        fields = {"name": name, "subjects": self._texts, "options": given, "numbers": sorted(numbers)}
+        fields = {"name": name, "subjects": self.subjects.texts, "options": given, "numbers": sorted(numbers)}
         return draft.add(validated(KeptTable, fields, "--name"), self._options.supersede)
 
     def ranking(self) -> Ranking:
@@ -455,6 +447,7 @@ def _finished(cell: _Cell, across: str | None, catalog: Catalog) -> TableCell:
         se=number.se,
         sd_number=sd.id if sd else None,
         p=cell.p,
+        untested=cell.untested,
         contends=cell.contends,
         difference=Gain(value=gain.value or 0.0, interval=gain.interval, number=gain.id) if gain else None,
         coverage=number.covered if number.coverage.expected else None,
@@ -483,13 +476,28 @@ def _mark_best(
     for side in rivals.sides[1:]:
         cell = by_id[side.number.id]
         cell.best = math.isclose(side.value, leader.value, rel_tol=1e-12)
-        if not cell.best and (test := rivals.test(leader, side)) and test.p is not None:
+        test = (
+            None
+            if cell.best
+            else rivals.test(leader, side) or _over_other_seeds(by_id[leader.number.id], cell)
+        )
+        cell.untested = not cell.best and not (test and test.p is not None)
+        if test and test.p is not None:
             tests.append((cell, test.p, 1 - test.uncertainty.confidence))
     others = [1.0] * (math.comb(len(cells), 2) - len(tests))
     for (cell, _, level), p in zip(
         tests, adjusted([*(p for _, p, _ in tests), *others], adjustment), strict=False
     ):
         cell.p, cell.tied = p, p >= level
+
+
+def _over_other_seeds(best: _Cell, cell: _Cell) -> Paired | None:
+    """The test of two means over unequally many seeds, which cannot be paired seed by seed."""
+    from evalledger.statistics.unpaired import constant_test
+
+    if "repeats" not in best.marks | cell.marks or not (best.entry.inputs and cell.entry.inputs):
+        return None
+    return constant_test(_derived("difference", [cell.entry, best.entry], "difference", None).fresh, 0.0)
 
 
 class _Traits:
@@ -612,7 +620,8 @@ class _Traits:
                     break
                 overlapping |= any(match.count for match in matches)
             else:
-                firsts.append(found.setdefault(entry, entry))  # type: ignore[arg-type]
+                found[entry] = entry
+                firsts.append(entry)
         return found, overlapping
 
 

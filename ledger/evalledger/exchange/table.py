@@ -5,7 +5,7 @@ A binding needs a record, so each number that the ledger lacks is recorded witho
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from evalledger.comparison.subjects import defines_numbers
 from evalledger.comparison.table import Tabulation, definition_of
@@ -97,7 +97,9 @@ def table(store: Store, subjects: Sequence[str | Sequence[str]], options: TableO
 def export(store: Store, subjects: Sequence[str], options: TableOptions) -> Exported:
     """Write a table as a document. It is in LaTeX and has a row for each number, unless the options say otherwise."""
     is_grid = definition_of(store.catalog(), subjects, options)[2] or _GRID_OPTIONS & options.given().keys()
-    defaults = ({} if is_grid else {"layout": "list"}) | ({} if options.output else {"format": "latex"})
+    defaults: dict[str, Any] = ({} if is_grid else {"layout": "list"}) | (
+        {} if options.output else {"format": "latex"}
+    )
     made = table(store, subjects, TableOptions.model_construct(**defaults | options.given()))
     return Exported(form="table", files=made.files, text=made.text)
 

@@ -101,7 +101,8 @@ def pinned(
     catalog: Catalog, lineage: RunLineage, pins: Mapping[str, str]
 ) -> tuple[RunLineage, dict[str, Any]]:
     """The lineage with the pins of `--pin`, and by id the source of each record that pins a local path."""
-    changes, sources = {}, {}
+    changes: dict[str, Any] = {}
+    sources = {}
     for field, template in pins.items():
         if not (cited := lineage.by_field().get(field)):
             raise InputError(f"--pin {field}: the run has no {field} to pin. Give --{field} NAME too.")
@@ -116,7 +117,7 @@ def pinned(
                 f"--pin {field}: {quoted(place)} is no file or folder, and not URI@REVISION either."
             )
         record = validated(type(cited.record), {"name": name, **pin}, f"--pin {field}")
-        if cited.record not in (record, type(record)(name=name)):
+        if cited.record not in (record, type(record).model_validate({"name": name})):
             raise InputError(
                 f"--pin {field}: {name!r} is declared already, with other content. Leave out the pin, give the "
                 f"{field} another name, or declare it again with `evl add --supersede`."

@@ -11,7 +11,7 @@ from evalledger.errors import listing
 from evalledger.views.blocks import Card, Cell, Markup, Table, Text
 from evalledger.views.latex import latex_text
 from evalledger.views.markdown import markdown_table, markdown_text
-from evalledger.views.wording import plural, rounded
+from evalledger.views.wording import counted, plural, rounded
 from evalledger_schemas.tables import Heading, Mark, ResultsTable, TableCell, TableRow
 
 Bind = Callable[[str, str, Sequence[str]], str]
@@ -137,6 +137,8 @@ class _Sheet:
         if any(cell.best for cell in cells):
             tied = f"; {self.tied_name}: not told apart from it by a paired test" * any(c.tied for c in cells)
             sentences.append(f"{self.best_name}: best of its {'row' if result.by_row else 'column'}{tied}.")
+        if untested := sum(cell.untested for cell in cells):
+            sentences.append(f"{counted(untested, 'cell')} could not be tested against it, and may be tied.")
         spreads = {self.spread(measure) for measure in self._measures}
         if "sd" in spreads and any(cell.sd is not None for cell in cells):
             repeats = max(cell.repeats or 0 for cell in cells)
@@ -449,7 +451,7 @@ def results_rows(result: ResultsTable) -> Table:
         "high": lambda cell: figure(cell.interval[1] if cell.interval else None),
         "sd": lambda cell: figure(cell.sd),
         "difference": lambda cell: figure(
-            cell.difference and cell.difference.value, 1 if result.relative else factor
+            cell.difference.value if cell.difference else None, 1 if result.relative else factor
         ),
         "marks": lambda cell: " ".join(["best"] * cell.best + ["tied"] * cell.tied + [*cell.marks]) or None,
         "number": lambda cell: cell.number,
