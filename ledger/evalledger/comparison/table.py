@@ -495,7 +495,9 @@ def _over_other_seeds(best: _Cell, cell: _Cell) -> Paired | None:
     """The test of two means over unequally many seeds, which cannot be paired seed by seed."""
     from evalledger.statistics.unpaired import constant_test
 
-    if "repeats" not in best.marks | cell.marks or not (best.entry.inputs and cell.entry.inputs):
+    records = best.entry.fresh.record, cell.entry.fresh.record
+    across = [record.parameters.get("across") for record in records]
+    if not across[0] or across[0] != across[1] or len(records[0].inputs) == len(records[1].inputs):
         return None
     return constant_test(_derived("difference", [cell.entry, best.entry], "difference", None).fresh, 0.0)
 
