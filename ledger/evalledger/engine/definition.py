@@ -25,6 +25,10 @@ from evalledger_schemas.rules import Aggregation, Part, Rule
 _RULE_FIELDS = {"unit", "value", "reduce", "weight", "missing", "responses", "ties", "cluster", "confidence"}
 
 
+class AbsentPartError(InputError):
+    """No run has what a part of a composite reads."""
+
+
 @dataclass(frozen=True)
 class Definition:
     """A rule and a filter, with any of their records that the ledger does not hold yet."""
@@ -310,7 +314,7 @@ def _require_one_run_each(
 
     if absent := [name for name, found in suppliers.items() if not found]:
         hint = _hint(runs, run_ids, absent[0], rule)
-        raise InputError(
+        raise AbsentPartError(
             f"the composite needs {listing(absent, 20)}, and no run among {names(run_ids)} has that. A composite "
             f"with an absent part would not be the same number: record the part, or add its run.{hint}"
         )

@@ -45,6 +45,8 @@ class Recomputed(Generic[W]):
     """How far the value may be from the recorded one."""
     evaluation: Evaluation | None = None
     """The rows that an aggregate reduces. Any other statistic leaves it None."""
+    definition: Definition | None = None
+    """With `evaluation`, where the ledger may not hold its rule and filter yet."""
     sentence: str = ""
     """Filled in from `Statistic.describe`."""
     differences: tuple[str, ...] = ()

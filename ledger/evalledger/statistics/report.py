@@ -172,11 +172,19 @@ def planned(
     groups = (
         _composite_groups(runs, run_ids, first.rule) if first.rule.parts else [[run_id] for run_id in run_ids]
     )
+    definitions: dict[object, Definition] = {}
     for group in groups:
         run = runs.run(group[0])
         if naming:
             require_unit(run, options)
-        definition = first if group[0] == run_ids[0] else define(runs.catalog, options, run)
+        # Only an adjudication makes a definition depend on more of a run than this.
+        shape = (
+            run.levels,
+            run.item,
+            str(run.default_slice),
+            first.rule.responses == "adjudicated" and group[0],
+        )
+        definition = definitions[shape] = definitions.get(shape) or define(runs.catalog, options, run)
         if level := replicates_of(runs, run, definition.rule):
             raise InputError(
                 f"run {run.name!r}: a standard deviation over {plural(level)} is derived from the value under each. "

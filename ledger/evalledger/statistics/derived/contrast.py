@@ -58,7 +58,7 @@ class DerivedContrast(Contrast):
     def _side(self, given: Input) -> Side:
         if given.evaluation is None:
             return Side(given.record, given.number, workings=given.workings)
-        definition = stored_definition(self.context.runs.catalog, given.record)
+        definition = given.definition or stored_definition(self.context.runs.catalog, given.record)
         return AggregateSide.of(given.record, given.number, definition, given.evaluation)
 
     @cached_property
