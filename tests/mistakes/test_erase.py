@@ -23,6 +23,12 @@ def _no_waiting(monkeypatch):
     monkeypatch.setattr(leftovers, "SETTLING_SECONDS", 0.0)
 
 
+@pytest.fixture
+def _no_derived_files(monkeypatch):
+    """They hold no cell, and building ledger.duckdb after each of a hundred faults would take a minute."""
+    monkeypatch.setattr(erase, "tidy", lambda store: None)
+
+
 def study(ledger, people=PEOPLE):
     declare(ledger, people)
     cited = {"dataset": "faces", "people": people}
@@ -77,6 +83,32 @@ def test_a_number_on_erased_rows_is_marked_and_fails_the_audit(ledger, evl):
     for command in (["explain", "t/v1"], ["export", "crate", "paper", "-o", "b.zip"]):
         assert "evl refresh" in evl(*command, status=2).stderr
     assert not Path("b.zip").exists()
+
+
+def test_an_erased_release_is_compared_by_its_values_and_passes_no_gate(ledger, evl):
+    record(ledger, "v1", people=[KEY, "ada", "bo"])
+    ledger.report("v1", unit="subject", name="mean")
+    ledger.release("old", "mean")
+    ledger.erase(where="subject = 'ada'", reason="Withdrawn", yes=True)
+    ledger.refresh()
+    ledger.release("new", "mean")
+    [row] = ledger.compare("old", "new").rows
+    assert ([row.a, row.b], row.comparison.paired) == (pytest.approx([0.215, 0.315]), None)
+    assert "were erased" in row.comparison.verdict
+    assert not ledger.compare("old", "new", fail_on="regression", margin=0.5).gate.passed
+
+
+def test_a_reviewer_is_in_no_stored_result_and_still_makes_a_ranking_fragile(ledger):
+    for name, theirs in (("a", 0.0), ("b", 1.0)):
+        scores = {"ada": 0.6 - theirs / 10, "bo": 0.61 - theirs / 10, KEY: theirs}
+        table = [{"item": item, "reviewer": who, "score": scores[who]} for item in range(4) for who in scores]
+        ledger.record(table, name=name, levels="item,reviewer", checkpoint=name)
+    ledger.report(unit="item", name="t/{run}")
+    ledger.compare("t/a", "t/b", name="gain")
+    ledger.agreement("a", name="alpha")
+    assert any(f"without reviewer={KEY}" in finding.message for finding in ledger.audit().findings)
+    ledger.erase(where=f"reviewer = '{KEY}'", reason="Withdrawn", yes=True)
+    assert holding(ledger.path) == []
 
 
 def test_without_yes_nothing_changes(ledger, evl):
@@ -327,6 +359,7 @@ def test_a_writer_that_read_the_rows_before_the_erasure_is_refused(ledger, monke
 STEPS = [(os, "fsync"), (os, "link"), (os, "replace"), (os, "unlink"), (Path, "write_bytes")]
 
 
+@pytest.mark.usefixtures("_no_derived_files")
 def test_failing_or_killing_each_step_loses_no_other_row_and_a_second_run_completes_it(ledger):
     """A copy of the folder as it is before a step is what a kill there would leave."""
     declare(ledger)

@@ -164,6 +164,19 @@ def every_kind(ledger, people):
         for judge in range(3)
     ]
     ledger.record(votes, name="votes", levels="subject,reviewer", labels="same")
+    duels = [
+        {
+            "subject": who,
+            "duel": duel,
+            "left": "x",
+            "right": "y",
+            "winner": "left" if (at + duel) % 3 else "right",
+        }
+        for at, who in enumerate(people)
+        for duel in range(4)
+    ]
+    ledger.record(duels, name="duels", levels="subject,duel", labels="winner")
+    ledger.rank("duels", pairwise="left,right,winner", name="strength/{entrant}")
     ledger.report("a", "b", unit="subject", name="mean/{run}")
     ledger.report("a", unit="subject", by="subject", name="each/{subject}")
     ledger.compare("mean/a", "mean/b", name="gain")

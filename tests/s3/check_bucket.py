@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from evalledger import DamageError, Ledger, NameConflictError, NotFoundError, StorageError
+import erasing
+from evalledger import DamageError, InputError, Ledger, NameConflictError, NotFoundError, StorageError
 from evalledger.exchange.sync.bucket import S3Objects
 from sharing import interrupted, record, state
 
@@ -136,3 +137,23 @@ def test_refusals_have_a_next_step_and_no_credential(ledger, remote, evl, monkey
     output = evl("sync", "push", remote, "--json", status=2).output
     assert "AWS_PROFILE" in output
     assert "dummy-" not in output
+
+
+def test_an_erasure_reaches_the_bucket_only_with_consent_and_no_older_copy_undoes_it(ledger, remote):
+    erasing.record(ledger, "v1")
+    ledger.sync("push", remote)
+    older = clone(remote, "older")
+    ledger.erase(**erasing.WITHDRAWAL, yes=True)
+    objects = S3Objects(remote, None)
+    [old] = objects.listed("evidence")
+    with pytest.raises(InputError, match="--yes"):
+        ledger.sync("push", remote)
+    assert ledger.sync("push", remote, yes=True).erased == (old,)
+    erasing.record(older, "v2", 0.1)
+    with pytest.raises(InputError, match="pull --yes"):
+        older.sync("push", remote, yes=True)
+    older.sync("pull", remote, yes=True)
+    older.sync("push", remote)
+    assert old not in objects.listed("evidence")
+    assert len(objects.listed("evidence")) == 2
+    assert [erasing.holding(copy.path) for copy in (ledger, older, clone(remote))] == [[], [], []]

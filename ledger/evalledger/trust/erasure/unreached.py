@@ -2,9 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -175,10 +176,15 @@ def _sources(catalog: Catalog, removal: Removal) -> Iterator[str]:
     """A successor has no source of its own, so the files are those of every record that was ever erased."""
     erased = [*(stored.id for stored in removal.records), *(event.id for event in catalog.erasures())]
     sources = (source for record_id in dict.fromkeys(erased) for source in catalog.sources(record_id))
-    given = (source.get(field) for source in sources for field in ("paths", "path", "items", "features"))
-    paths = dict.fromkeys(texts_in([value for value in given if isinstance(value, str | list)]))
+    paths = dict.fromkeys(path for source in sources for path in _paths_in(source))
     known = f": {listing(paths, _MOST_LISTED)}" if paths else ""
     yield f"The files that the rows were recorded from{known}."
+
+
+def _paths_in(source: Mapping[str, Any]) -> Iterator[str]:
+    """Those that `record`, `add` and `import` note."""
+    yield from texts_in([source.get(field) for field in ("paths", "items", "features")])
+    yield from (file["path"] for file in source.get("files", ()))
 
 
 def _git_history(store: Store) -> Iterator[str]:
