@@ -239,6 +239,18 @@ def test_an_interval_that_the_audit_flags_is_made_by_todays_method(ledger):
     assert ledger.audit().findings == ledger.verify().findings == ()
 
 
+def test_the_best_of_several_is_chosen_again(ledger):
+    declared(ledger, range(3))
+    scored(ledger, "judge@1", "", range(3), bias=0.2)
+    ledger.rank(metric="f1", unit="subject", name="best")
+    scored(ledger, "judge@2", "-fixed", range(3))
+    done = ledger.refresh(replace="judge@1=judge@2")
+    assert (done.left, done.numbers[0].verdicts) == ((), ("m0 leads", "m2-fixed leads"))
+    before = ids(ledger)
+    ledger.rank("*-fixed", metric="f1", unit="subject", name="best")
+    assert (ids(ledger), ledger.verify().findings) == (before, ())
+
+
 def test_a_pooled_run_waits_to_be_pooled_again(ledger, evl):
     for seed in (1, 2):
         record(ledger, f"s{seed}", seed / 10, settings={"seed": seed})

@@ -14,6 +14,7 @@ from evalledger.engine.runs import ACCOUNTING
 from evalledger.errors import DamageError, InputError, notices
 from evalledger.identity import record_id
 from evalledger.pairing.content import record_content
+from evalledger.statistics.best import BASELINE
 from evalledger.statistics.reconstruct import Reconstructor, in_reading_order
 from evalledger.statistics.registry import statistic_of
 from evalledger.statistics.report import as_recorded
@@ -36,7 +37,6 @@ from evalledger_schemas.tables import ResultsTable, TableCell
 T = TypeVar("T")
 
 COMMAND = "refresh"
-_RUN_FIELDS = ("runs", "against", "context")
 _OUTDATED = "outdated-interval"
 # These accept the very thing that a refresh mends.
 _SPENT_WAIVERS = ("superseded", "retracted", _OUTDATED)
@@ -164,6 +164,8 @@ class _Refresh:
         if (new := self._remade(old.id)).id != old.id:
             before, after = self._catalog.result(old.id), self._catalog.result(new.id)
             verdicts = _verdict(old.record, before), _verdict(old.record, after)
+            if self._has_another_leader(old.record, self._catalog.get(new.id, NumberRecord).record):
+                verdicts = f"{before.run} leads", f"{after.run} leads"
             self.replaced[old.id] = new.id
             self._numbers.append(
                 RefreshedNumber(
@@ -174,6 +176,11 @@ class _Refresh:
                     verdicts=verdicts if verdicts[0] != verdicts[1] else None,
                 )
             )
+
+    def _has_another_leader(self, old: NumberRecord, new: NumberRecord) -> bool:
+        """A number that chooses among its inputs cites the chosen one first."""
+        first = min(old.inputs.keys() - {BASELINE}, default=None)
+        return bool(first and self._remade(old.inputs[first]).id != new.inputs.get(first))
 
     def _remade(self, cited: str) -> Successor:
         """What stands in place of a number or a claim, computed and pending if it is new."""
@@ -201,7 +208,9 @@ class _Refresh:
         self._store.commit(COMMAND, lambda draft: self._add_definitions(draft, revised.record))
         for cited in set(revised.record.parent_ids()) - set(old.record.parent_ids()):
             self._require_unretracted(cited, but=self._catalog.retracted_in(old.id))
-        record, number = self._computed(revised.record)
+        record, number = self._computed(
+            self._over_new_inputs(revised.record) if old.record.inputs else revised.record
+        )
         if number.value is None:
             if self._catalog.erased_in(old.id) and not number.coverage.expected:
                 raise NoRowsLeftError("All of its rows were erased.")
@@ -219,66 +228,53 @@ class _Refresh:
         return Successor(self._store.commit(COMMAND, add), revised.causes)
 
     def _revised(self, old: Stored[NumberRecord], of_input: Callable[[str], Successor]) -> _Revised:
-        record, statistic = old.record, statistic_of(old.record)
+        record = old.record
         accepted = "superseded" in self._catalog.waivers(old.id) and not self._successors.replacements
         if accepted and not self._catalog.erased_in(old.id):
             return _Revised(record, ())
         cited, lacking = {}, []
-        for parent in record.parent_ids():
+        # A number that is made of others takes all that it cites from them.
+        for parent in record.inputs.values() or record.parent_ids():
             try:
-                cited[parent] = (of_input if parent in record.inputs.values() else self._successors.of)(
-                    parent
-                )
+                cited[parent] = (of_input if record.inputs else self._successors.of)(parent)
             except NoSuccessorError as error:
                 lacking.append(error)
         _raise_together(lacking)
-        inputs = {name: cited[parent] for name, parent in record.inputs.items()}
         causes = [cause for found in cited.values() for cause in found.causes]
         causes += ["an earlier method made the interval"] * (old.id in self._outdated)
         if not causes:
             return _Revised(record, ())
         ids = {parent: found.id for parent, found in cited.items()}
-        changes: dict[str, Any] = {
-            field: tuple(ids[run] for run in getattr(record, field)) for field in _RUN_FIELDS
-        }
         self._require_comparable(record, ids)
-        if statistic.is_aggregate:
-            changes["runs"] = tuple(sorted(set(changes["runs"])))
-        if statistic.is_difference and changes["context"] == changes["against"] + changes["runs"]:
-            changes["context"] = ()  # The bridge has become one of the two sides.
-        if inputs:
-            sources = [self._catalog.get(found.id, NumberRecord).record for found in inputs.values()]
-            changes["inputs"] = {name: found.id for name, found in inputs.items()}
-            changes["runs"] = tuple(
-                sorted({run for source in sources for run in statistic_of(source).evaluated(source)})
-            )
-        changes |= {"rule": ids.get(record.rule or ""), "filter": ids.get(record.filter or "")}
-        changes["parameters"] = {
-            key: ids.get(value, value) if isinstance(value, str) else value
-            for key, value in record.parameters.items()
-            if key != "revision"
-        }
-        return _Revised(record.model_copy(update=changes), tuple(dict.fromkeys(causes)))
+        return _Revised(_citing(record, ids), tuple(dict.fromkeys(causes)))
 
     def _require_comparable(self, record: NumberRecord, ids: dict[str, str]) -> None:
-        """Refuse to set a run against itself, or against one that a new evaluator has not scored yet."""
-        runs = [self._catalog.get(run, Run) for run in dict.fromkeys([*record.runs, *record.against])]
-        if len({ids[run.id] for run in runs}) < len(runs):
+        """Refuse to set a run or a number against itself, or against one that a new evaluator has not scored yet."""
+        catalog, sides = (
+            self._catalog,
+            dict.fromkeys(record.inputs.values() or [*record.runs, *record.against]),
+        )
+        if len({ids[side] for side in sides}) < len(sides):
             raise NoSuccessorError(
-                "Two of its runs would become one, as when it compares the old with the new."
+                "Two of its sides would become one, as when it compares the old with the new."
             )
-        if statistic_of(record).is_aggregate:
-            return
-        for together in grouped(
-            runs, lambda run: record_content(self._catalog, run.record.evaluator)
-        ).values():
-            now = [self._catalog.get(ids[run.id], Run) for run in together]
-            sides = grouped(now, lambda run: record_content(self._catalog, run.record.evaluator))
-            if len(sides) > 1:
-                one, other, *_ = (side[0].label for side in sides.values())
+
+        def evaluators(side: str) -> Hashable:
+            runs = (catalog.get(run, Run).record for run in self._runs_of(catalog.get(side, Record)))
+            return frozenset(record_content(catalog, run.evaluator) for run in runs)
+
+        for together in () if statistic_of(record).is_aggregate else grouped(sides, evaluators).values():
+            if len(apart := grouped((ids[side] for side in together), evaluators)) > 1:
+                one, other, *_ = (catalog.get(found[0], Record).label for found in apart.values())
                 raise NoSuccessorError(
-                    f"Its runs had one evaluator, and {one!r} and {other!r} now have different ones. Score them alike."
+                    f"Its sides had one evaluator, and {one!r} and {other!r} now have different ones. Score them alike."
                 )
+
+    def _over_new_inputs(self, record: NumberRecord) -> NumberRecord:
+        sources = (self._catalog.get(cited, NumberRecord).record for cited in record.inputs.values())
+        runs = sorted({run for source in sources for run in statistic_of(source).evaluated(source)})
+        chosen = statistic_of(record).over_new_inputs(self._reconstructor, record)
+        return chosen or record.model_copy(update={"runs": tuple(runs)})
 
     def _add_definitions(self, draft: Draft, record: Record) -> None:
         for parent in record.parent_ids():
@@ -294,7 +290,7 @@ class _Refresh:
             counted = record.model_copy(update={"accounting": accounting})
             return statistic.recompute(self._reconstructor, counted, REVISION)
 
-        fresh = under(ACCOUNTING if record.rule else record.accounting)
+        fresh = under(record.accounting if record.inputs else ACCOUNTING)
         final = fresh.record
         if statistic.is_aggregate and fresh.evaluation:
             final = record.model_copy(update={"accounting": fresh.evaluation.accounting})
@@ -464,6 +460,25 @@ class _Refresh:
             to_record=tuple(self._needed.values()),
             releases=tuple(release.reference for release in releases),
         )
+
+
+def _citing(record: NumberRecord, ids: dict[str, str]) -> NumberRecord:
+    """The record with these ids swapped for others, wherever it cites them."""
+
+    def swapped(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: swapped(member) for key, member in value.items()}
+        if isinstance(value, list | tuple):
+            return type(value)(map(swapped, value))
+        return ids.get(value, value) if isinstance(value, str) else value
+
+    fields, statistic = swapped(record.model_dump()), statistic_of(record)
+    fields["parameters"].pop("revision", None)
+    if statistic.is_aggregate:
+        fields["runs"] = sorted(set(fields["runs"]))
+    if statistic.is_difference and fields["context"] == fields["against"] + fields["runs"]:
+        fields["context"] = ()  # The bridge has become one of the two sides.
+    return NumberRecord.model_validate(fields)
 
 
 def _raise_together(errors: Sequence[NoSuccessorError]) -> None:
