@@ -232,6 +232,11 @@ class Number(Model):
         """Whether it is itself a published value, and so has no rows and no coverage."""
         return self.id.startswith("evl:claim:")
 
+    def without_reviewers(self) -> Self:
+        """The number without its values that leave out one reviewer, which name them and tell how they answered."""
+        kept = tuple(other for other in self.sensitivity if other.choice.option != WITHOUT_REVIEWER)
+        return self.model_copy(update={"sensitivity": kept})
+
     @property
     def covered(self) -> float:
         """The coverage to show. For a composite, that of its thinnest part, which the sum would hide."""

@@ -12,7 +12,7 @@ from evalledger.engine.direction import direction_of
 from evalledger.engine.evaluation import evaluate
 from evalledger.engine.runs import Runs
 from evalledger.engine.summary import require_covered, summarise
-from evalledger.errors import InputError, notices
+from evalledger.errors import ErasedError, InputError, notices
 from evalledger.identity import record_id
 from evalledger.pairing.bridges import AggregateSide
 from evalledger.pairing.content import RERUN, BridgeCandidates
@@ -149,6 +149,10 @@ class _Comparer:
         """Compare two numbers of any statistic. Unless it is `recorded`, `--name` passes over this pair."""
         options = self._options if recorded else self._options.model_copy(update={"name": None})
         context = replace(self._context, options=options, label=label)
+        if erased := next((side for side in (a, b) if _is_erased(context.runs.catalog, side)), None):
+            if options.name or options.by:
+                raise ErasedError(f"The rows of {erased.label} were erased. Run `evl refresh` first.")
+            return self._unattributed(a, b, f"the rows of {erased.label} were erased")
         if a.record.statistic != b.record.statistic:
             return self._unattributed(a, b)
         if contrast := statistic_of(b.record).contrast(a, b, context):
@@ -195,11 +199,11 @@ class _Comparer:
         paired = comparison.paired and with_power(comparison.paired, options.detect)
         return judged(comparison.model_copy(update={"slices": slices}), paired)
 
-    def _unattributed(self, a: Side, b: Side) -> Comparison:
-        """For a published value, for two statistics, and for a statistic that has no contrast."""
+    def _unattributed(self, a: Side, b: Side, cause: str = "") -> Comparison:
+        """For a published value, for two statistics, for erased rows, and for a statistic that has no contrast."""
         catalog, difference = self._context.runs.catalog, b.value - a.value
         rowless = b if isinstance(a, AggregateSide) else a
-        test, cause = None, f"{rowless.label} is no aggregate of recorded rows"
+        test, cause = None, cause or f"{rowless.label} is no aggregate of recorded rows"
         if (a.number.published or b.number.published) and a.number.id != b.number.id:
             cause = why_no_unpaired_test(catalog, a, b) or ""
             test = None if cause else unpaired_test(a.number, b.number)
@@ -354,6 +358,10 @@ def _labels(subjects: Sequence[Subject]) -> list[str]:
 def _point(name: str, number: Number, step: Comparison | None) -> Point:
     breaks = tuple(change for change in step.changes if change.field not in _SAME_SCALE) if step else ()
     return Point(name=name, number=number, step=step, breaks=breaks)
+
+
+def _is_erased(catalog: Catalog, side: Side) -> bool:
+    return any(map(catalog.erased_in, side.record.parent_ids()))
 
 
 def _retractions(catalog: Catalog, *numbers: NumberRecord) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from evalledger.engine.summary import summarise
-from evalledger.errors import InputError, NotFoundError, listing
+from evalledger.errors import InputError, NotFoundError, listing, notices
 from evalledger.identity import defining_fields
 from evalledger.statistics.reconstruct import Reconstructor
 from evalledger.statistics.registry import statistic_of
@@ -123,6 +123,14 @@ def explain(store: Store, text: str) -> Explanation:
     """Compute again the numbers that a name, glob or printed value means, and give their lineage."""
     reconstructor = Reconstructor(store)
     numbers, searched = find_numbers(reconstructor.runs.catalog, text)
+    if erased := [number for number in numbers if reconstructor.catalog.erased_in(number.id)]:
+        values = (
+            f"{number.label} = {reconstructor.catalog.result(number.id).value:.6g}" for number in erased
+        )
+        notices.warning(
+            "Recorded from rows that were erased since, and not reconstructable: %s.", listing(values)
+        )
+        numbers = [number for number in numbers if number not in erased] or numbers
     matches = tuple(_reconstruction(reconstructor, number) for number in numbers)
     return Explanation(**dict(matches[0]), matches=matches if searched else ())
 

@@ -199,7 +199,11 @@ def find(
 
 
 def _number(reconstructor: Reconstructor, number_id: str) -> Side:
-    return recorded_side(reconstructor, reconstructor.runs.catalog.get(number_id, NumberRecord))
+    catalog = reconstructor.catalog
+    stored = catalog.get(number_id, NumberRecord)
+    if catalog.erased_in(number_id):  # Its recorded value is all that is left of it.
+        return Side(stored.record, catalog.result(number_id))
+    return recorded_side(reconstructor, stored)
 
 
 def defines_numbers(options: DefinitionOptions) -> bool:

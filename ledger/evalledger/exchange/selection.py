@@ -140,8 +140,7 @@ def are_rows(units: Units) -> bool:
 
 def without_reviewers(number: Number) -> Number:
     """The number without its values that leave out one reviewer, which name them and tell how they answered."""
-    kept = tuple(other for other in number.sensitivity if other.choice.option != WITHOUT_REVIEWER)
-    return number.model_copy(update={"sensitivity": kept})
+    return number.without_reviewers()
 
 
 def disclosable(audit: Audit, within: Collection[str] | None, *, with_units: bool) -> Audit:

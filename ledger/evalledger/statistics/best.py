@@ -303,7 +303,8 @@ class Best(Statistic[Selection]):
 
     name = "best"
 
-    def recompute(self, inputs: Inputs, record: NumberRecord, revision: int) -> Recomputed[Selection]:
+    def _selection(self, inputs: Inputs, record: NumberRecord) -> tuple[Selection, float]:
+        """The choice among a record's inputs, and how far rounding may move its value."""
         sides, tolerance = {}, 0.0
         for role, cited in sorted(record.inputs.items(), key=lambda pair: (pair[0] == BASELINE, pair[0])):
             stored = inputs.catalog.get(cited, NumberRecord)
@@ -321,7 +322,16 @@ class Best(Statistic[Selection]):
         baseline = next(
             (side for side in rivals.sides if side.number.id == record.inputs.get(BASELINE)), None
         )
-        selection = Selection(rivals, baseline)
+        return Selection(rivals, baseline), tolerance
+
+    def over_new_inputs(self, inputs: Inputs, record: NumberRecord) -> NumberRecord:
+        """Another candidate may lead now."""
+        return self._selection(inputs, record)[0].record(
+            record.name, against_baseline=BASELINE in record.inputs
+        )
+
+    def recompute(self, inputs: Inputs, record: NumberRecord, revision: int) -> Recomputed[Selection]:
+        selection, tolerance = self._selection(inputs, record)
         if selection.leader.number.id != record.inputs[min(record.inputs.keys() - {BASELINE})]:
             raise InputError(
                 f"{selection.leader.label!r} now leads its candidates. Rank them again with `evl rank`."

@@ -222,6 +222,13 @@ class Statistic(ABC, Generic[W]):
         """The parts of its method that are not as planned. None if the plan says nothing of such a number."""
         return None
 
+    def over_new_inputs(self, inputs: Inputs, record: NumberRecord) -> NumberRecord | None:
+        """For `refresh`: the record, whose `inputs` were swapped, with its other fields to match.
+
+        With None, its runs are those of all its inputs.
+        """
+        return None
+
     def evaluated(self, record: NumberRecord) -> tuple[str, ...]:
         """The ids of the runs under evaluation."""
         return (*record.runs, *record.against) if self.is_difference else record.runs

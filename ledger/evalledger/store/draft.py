@@ -137,9 +137,9 @@ class Draft:
             self._note(event)
 
     def set_result(self, record_id: str, result: Number) -> None:
-        """Store a number's result, unless it has one."""
+        """Store a number's result, unless it has one. It names no reviewer, since the journal cannot be erased."""
         if ("result", record_id) not in self._latest and not self.catalog.stored_result(record_id):
-            self._note(Computed(id=record_id, result=result))
+            self._note(Computed(id=record_id, result=result.without_reviewers()))
 
     def set_check(self, record_id: str, check: ClaimCheck) -> None:
         """Store how a claim stands against its evidence."""

@@ -114,9 +114,11 @@ def _check_erasures(
                 where=f"{stored.record.kind}:{stored.label}",
                 message=message,
             )
-    numbers = [stored for stored in records if isinstance(stored.record, NumberRecord)] if erased else []
+    numbers = catalog.current(NumberRecord) if erased else []
     if resting := [
-        number.label for number in numbers if catalog.is_current(number.id) and catalog.erased_in(number.id)
+        number.label
+        for number in numbers
+        if catalog.erased_in(number.id) and not catalog.retraction(number.id)
     ]:
         notices.info(
             "These rest on erased rows, and were not recomputed: %s. See `evl refresh`.", listing(resting, 5)

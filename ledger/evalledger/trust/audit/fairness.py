@@ -3,16 +3,18 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations, pairwise
 
 from evalledger.engine.definition import stored_definition
 from evalledger.engine.runs import Runs
-from evalledger.errors import DamageError, ErasedError, listing
+from evalledger.errors import DamageError, ErasedError, InputError, listing
 from evalledger.pairing.content import filter_content, name_of, policy_content, rule_content
 from evalledger.pairing.matching import Matcher
 from evalledger.statistics.derived.statistic import compared_within, innermost
+from evalledger.statistics.reconstruct import Reconstructor
 from evalledger.statistics.registry import statistic_of
 from evalledger.store import Store, Stored
 from evalledger.trust.audit.scope import Citation, Fault, Scope, grouped, named
@@ -20,6 +22,7 @@ from evalledger.views.wording import counted
 from evalledger_schemas.base import Record, split_version
 from evalledger_schemas.numbers import Alternative, Number
 from evalledger_schemas.records import Dataset, NumberRecord, References, Run
+from evalledger_schemas.rules import REVIEWER
 
 
 @dataclass(frozen=True)
@@ -64,13 +67,23 @@ def _columns_of(scope: Scope) -> Iterator[_CitedColumn]:
 
     catalog = scope.catalog
 
+    reconstructor = Reconstructor(scope.store)
+
+    @cache
+    def result(number_id: str) -> Number:
+        """With its values without each reviewer, which the journal does not keep."""
+        number, stored = catalog.result(number_id), catalog.get(number_id, NumberRecord)
+        if any(REVIEWER in catalog.get(run_id, Run).record.levels for run_id in stored.record.runs):
+            with suppress(DamageError, InputError):  # The audit reports either.
+                fresh = statistic_of(stored.record).sensitivity(reconstructor.recompute(stored, brief=True))
+                return number.model_copy(update={"sensitivity": fresh.sensitivity})
+        return number
+
     def cell(citation: Citation, number: Stored[NumberRecord], run_ids: Sequence[str] = ()) -> _CitedCell:
         runs = [catalog.get(run_id, Run) for run_id in run_ids or number.record.runs]
         first, label = runs[0].record, None if run_ids else number.record.name
         system = scope.content(first.checkpoint) or runs[0].id, json.dumps(first.settings, sort_keys=True)
-        return _CitedCell(
-            citation, catalog.result(number.id), runs, system, label or runs[0].label, number.record
-        )
+        return _CitedCell(citation, result(number.id), runs, system, label or runs[0].label, number.record)
 
     def heading(pair: tuple[Citation, Stored[NumberRecord]]) -> Hashable:
         record = pair[1].record
