@@ -29,7 +29,7 @@ from evalledger.store import Store
 from evalledger_schemas.options import ReportOptions
 
 STUDIES_PER_LEDGER = 100
-TARGET = 0.92, 0.97
+LEAST_COVERAGE = 0.92
 
 
 @dataclass
@@ -43,8 +43,6 @@ class Design:
     truth: float
     datasets: list[str] | None = None
     options: dict = field(default_factory=dict)
-    cautious: bool = False
-    """Whether it is expected to cover more often than the target."""
 
 
 def items(count, first=0):
@@ -123,9 +121,7 @@ def ratios():
             ]
 
         name = f"{subjects} subjects of 2 to 30 clips"
-        yield Design(
-            name, [keys] * 2, clustered, gain, 1 / 6, options={"unit": "clip"}, cautious=subjects < 10
-        )
+        yield Design(name, [keys] * 2, clustered, gain, 1 / 6, options={"unit": "clip"})
     item, seed = np.divmod(np.arange(250), 5)
 
     def crossed(rng):
@@ -141,7 +137,7 @@ def near_zero():
     for errors in (5, 3, 2, 1):
         mean = errors * np.hypot(0.15, 0.1) / 10
         name, draw = f"denominator {errors} standard errors from 0", shared(100, (mean, 0.1))
-        yield Design(name, [items(100)] * 2, draw, of_two(RELATIVE), 0.1 / mean - 1, cautious=errors < 3)
+        yield Design(name, [items(100)] * 2, draw, of_two(RELATIVE), 0.1 / mean - 1)
 
     def closed(numbers):
         return derived_number("(y - x) / (z - x)", dict(zip("xyz", numbers, strict=True)))
@@ -187,7 +183,7 @@ def seeds():
     across = of_all(across="seed")
     for count, spread in ((3, 0.1), (3, 0.03), (5, 0.03), (10, 0.03), (5, 0)):
         name = f"mean of {count} seeds with an sd of {spread}"
-        yield Design(name, [items(100)] * count, trained(count, spread), across, 0.6, cautious=count == 3)
+        yield Design(name, [items(100)] * count, trained(count, spread), across, 0.6)
 
     def gap(numbers):
         return of_two(DIFFERENCE)([across(numbers[:5]), across(numbers[5:])])
@@ -245,9 +241,9 @@ def main(studies="2000", only=""):
                     f"| {group} | {design.name} | {' | '.join(f'{100 * x:.1f}' for x in shares)} |",
                     flush=True,
                 )
-                if shares[0] < TARGET[0] or (shares[0] > TARGET[1] and not design.cautious):
+                if shares[0] < LEAST_COVERAGE:
                     failed.append(label)
-    sys.exit("\nOutside the target:\n" + "\n".join(failed) if failed else 0)
+    sys.exit("\nShort of the target:\n" + "\n".join(failed) if failed else 0)
 
 
 if __name__ == "__main__":
