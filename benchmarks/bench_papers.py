@@ -240,8 +240,10 @@ def arithmetic_plants(text, down, across, rng):
 
 
 def bold_plants(down, across, bolding, rng):
+    totals = {id(cell) for label, cells in (*down, *across) if "Total" in label for cell, _ in cells}
+
     def bold(cell):
-        return bolding.search(cell.text, 0, cell.figures[0].span[0] - cell.start)
+        return id(cell) not in totals and bolding.search(cell.text, 0, cell.figures[0].span[0] - cell.start)
 
     def moves(lines):
         for _, found in lines:

@@ -147,10 +147,13 @@ def test_a_paper_is_audited_without_a_ledger(evl):
     )
     answer = evl("audit", "p.md", "--json", status=1).json
     assert answer["figures"] == {"traced": 0, "consistent": 20, "unchecked": 3}
-    assert Ledger.audit_alone("p.md").figures.unchecked == 3
+    assert Ledger.audit_papers("p.md").figures.unchecked == 3
     lines = evl("audit", "p.md", status=1).stdout.splitlines()
     assert lines[0] == "p.md:6: error [wrong-average]"
-    assert lines[-1] == "Figures: 0 traced to evidence, 20 only checked for consistency, 3 not checked."
+    assert lines[-1].endswith(
+        "0 traced to evidence, 20 only checked for consistency, 3 not checked. No ledger was found."
+    )
+    assert "no ledger" in evl("audit", write("q.md", "73.1<!-- evl: ours -->"), status=2).stderr
     assert "no ledger" in evl("audit", "p.md", "--ledger", "gone", status=2).stderr
 
 

@@ -145,7 +145,7 @@ def _audit_cards(audit: Audit, *, every: bool = False, findings: bool = True) ->
         closing.append(
             Text(
                 f"Figures: {figures.traced:,} traced to evidence, {figures.consistent:,} only checked for consistency, "
-                f"{figures.unchecked:,} not checked."
+                f"{figures.unchecked:,} not checked.{' No ledger was found.' * (not audit.has_ledger)}"
             )
         )
     yield Card("", closing)

@@ -63,8 +63,8 @@ def difference(new: Occurrence, old: Occurrence, factor: int = 1) -> Expected:
 
 
 def ratio(new: Occurrence, old: Occurrence) -> Expected | None:
-    """`new` over `old`. None if `old` may be zero."""
-    if abs(old.value) <= old.slack:
+    """`new` over `old`. None if `old` is too coarse to divide by, as a plain 0 or 1 is."""
+    if abs(old.value) <= 3 * old.slack:
         return None
     value = new.value / old.value
     slack = (new.slack + abs(value) * old.slack) / (abs(old.value) - old.slack)

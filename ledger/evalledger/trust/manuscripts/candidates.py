@@ -49,12 +49,13 @@ def label_words(text: str) -> tuple[str, ...]:
 
 @lru_cache(maxsize=2**16)
 def _spellings(text: str) -> frozenset[str]:
-    """A name's words, with its neighbouring words run together and, in capitals, their initials."""
+    """A name's words, with its initials and neighbouring words run together, and in capitals the initials of those."""
     words = label_words(text)
     runs = [words[start : start + count] for count in (2, 3, 4) for start in range(len(words) - count + 1)]
     lettered = [run for run in runs if all(word.isalpha() for word in run)]
     initials = ("".join(word[0] for word in run).upper() for run in lettered)
-    return frozenset((*words, *(f"={''.join(run)}" for run in lettered), *initials))
+    whole = [f"={''.join(word[0] for word in words)}"] if words in lettered else []
+    return frozenset((*words, *(f"={''.join(run)}" for run in lettered), *initials, *whole))
 
 
 def likeness(typed: str, word: str) -> float:
@@ -62,7 +63,7 @@ def likeness(typed: str, word: str) -> float:
     if word in (typed, f"={typed}"):
         return 1.0
     if word == typed.upper():
-        return 0.9
+        return SURE
     if typed[0] != word[0] or not (typed.isalpha() and word.isalpha()):
         return 0.0
     shared = len(list(takewhile(bool, map(str.__eq__, typed, word))))

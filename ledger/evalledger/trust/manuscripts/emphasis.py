@@ -15,10 +15,14 @@ from evalledger.trust.manuscripts.tables import Entry, Line, Table
 from evalledger.trust.manuscripts.wording import declared_direction, usual_direction
 from evalledger_schemas.audits import Finding
 
-_BEST = r"best|highest|lowest|top|better|strongest|optimal|winn|superior|max|min|largest|smallest|lead"
+_BEST = (
+    r"best|highest|lowest|top|better|strongest|optimal|winn|superior|max|min|largest|smallest|lead"
+    r"|sota|state.of.the.art|first|1st|peak"
+)
 _NAMES = {"bold": r"bold", "underline": r"underlin"}
 _TIES = re.compile(
-    r"(?i)significan|\bwithin\b|\bti(?:es?|ed)\b|overlap|indistinguish|top[- ](?:two|three|[2-9])"
+    r"(?i)significan|\bwithin (?:[0-9±]|one|two|a |the (?:standard|error|conf|margin|[0-9]))"
+    r"|\bti(?:es?|ed)\b|overlap|indistinguish|top[- ](?:two|three|[2-9])"
 )
 _REFERENCE = re.compile(
     r"(?i)\b(?:oracle|humans?|upper[- ]?bound|ground[- ]?truth|gt|real (?:data|images?|videos?)"
@@ -131,6 +135,12 @@ def _reported(table: Table, reading: _Reading, mark: str, place: str) -> Iterato
         else 2
     )
     right = len(reading.right)
+    # A mark that strays from the rival which has all the others does not point out the authors' own method.
+    winners = {
+        line for contest in reading.right for entry in contest.marked for line in (entry.row, entry.column)
+    }
+    if all(winners.isdisjoint((beaten[0].row, beaten[0].column)) for _, beaten in reading.wrong):
+        least_right = min(least_right, 1)
     if right < least_right or len(reading.wrong) > max(1, right // (2 if promised else 3)):
         return
     for contest in reading.right:
@@ -141,6 +151,11 @@ def _reported(table: Table, reading: _Reading, mark: str, place: str) -> Iterato
         entry, higher = beaten[0], bool(contest.higher)
         best = (max if higher else min)(contest.entries, key=lambda other: other.shown.value)
         entry.shown.note("consistent")
+        level = best in contest.marked and abs(best.shown.value - entry.shown.value) < 0.01 * abs(
+            best.shown.value
+        )
+        if level and not promised:  # both are marked, as a tie
+            continue
         if not _claims(entry, "best", "second", "tied"):  # a claim is checked against the ledger
             yield entry.shown.error(
                 "wrong-best",

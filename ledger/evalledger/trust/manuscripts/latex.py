@@ -192,7 +192,7 @@ _INSTALLED = {"glyphtounicode", "epsf", "xy", "xypic", "pdfcolor", "insbox", "am
 _VERBATIM = {"verbatim", "Verbatim", "lstlisting", "minted", "comment", "filecontents", "CCSXML"}
 _WITHOUT_RESULTS = {"thebibliography", "tikzpicture", "picture", "algorithmic", "alltt"}
 _TABLE_ARGUMENTS = {
-    **_table("om", "tabular longtable tblr longtblr NiceTabular supertabular"),
+    **_table("om", "tabular longtable tblr longtblr NiceTabular supertabular tabu"),
     **_table("mom", "tabular* tabularx tabulary xltabular"),
 }
 _ENVIRONMENT_ARGUMENTS = {

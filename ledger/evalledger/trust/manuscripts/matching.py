@@ -25,7 +25,7 @@ from evalledger_schemas.audits import Finding
 from evalledger_schemas.numbers import Number
 from evalledger_schemas.records import NumberRecord
 
-_ABOUT_EQUAL = 0.35
+_ABOUT_EQUAL = 0.25
 _CLEARLY_MORE = 0.55
 _LEAST_BITS = 6
 _GENERIC_METRICS = frozenset(("score", "value", "result", "metric", "correct", "passed", "success", "reward"))
@@ -196,6 +196,7 @@ class TableMatch:
         }
         for line in self._scores:
             cast = [ballots[cell] for cell in self._on(line) if ballots[cell]]
+            cast = cast if 4 * len(cast) >= len(self._on(line)) else []  # so few may be chance
             counts = Counter(feature for ballot in cast for feature in ballot)
             self._votes[line] = {feature: count / len(cast) for feature, count in counts.items()}
         # Where no cell of the table shows a candidate, there is nothing to choose by.
@@ -230,24 +231,38 @@ class TableMatch:
         return other_kind and shown.topics == expected.topics and bool(set(shown.names) & set(expected.names))
 
     def _yield_to_surer_labels(self) -> None:
-        """A vague label, such as "Ours", cannot mean the number that a surer one means and does not show."""
-        owed = {cell.chosen[0]: cell for cell in self._cells.values() if cell.chosen and not cell.agrees}
-        taken = {cell.chosen[0] for cell in self._cells.values() if cell.chosen}
-        for cell in self._cells.values():
-            owner = (
-                next((owed[index] for index in cell.shown if index in owed), None) if cell.agrees else None
-            )
-            if owner and owner.allowed.size < cell.allowed.size and set(owner.lines) & set(cell.lines):
-                free = np.array([index for index in cell.allowed.tolist() if index not in taken], int)
-                exchanged = free[_rounding_to(owner.entry.shown, self._candidates.values(free))]
-                if exchanged.size:
-                    cell.shown, cell.chosen = [], exchanged.tolist()
-        for cell in self._cells.values():
-            if len(cell.chosen) > 1 and not cell.agrees:  # prefer a number that is misplaced beside it
-                values = self._candidates.values(np.array(cell.chosen))
-                wrong = (other.entry.shown for other in self._neighbours(cell.entry) if not other.agrees)
-                seen = {cell.chosen[place] for shown in wrong for place in _rounding_to(shown, values)}
-                cell.chosen.sort(key=lambda index: index not in seen)
+        """A vague label does not mean a surer one's number, if a wrong neighbour shows one of its own."""
+        surest: dict[int, _Cell] = {}
+        for cell in sorted(self._cells.values(), key=lambda cell: -cell.allowed.size):
+            surest |= dict.fromkeys(cell.chosen[:1], cell)
+        wrong = [cell for cell in self._cells.values() if cell.chosen and not cell.agrees]
+        for cell in self._cells.values() if wrong else ():
+            owner = surest[cell.chosen[0]] if cell.agrees else cell
+            if owner.allowed.size < cell.allowed.size and set(owner.lines) & set(cell.lines):
+                free = [index for index in cell.allowed.tolist() if index not in surest]
+                if exchanged := self._misplaced(cell, free):
+                    cell.shown, cell.chosen = [], sorted(exchanged)
+        shown = {cell.chosen[0] for cell in self._cells.values() if cell.agrees}
+        for cell in wrong:
+            # What a line has no vote on stays open among its label's candidates.
+            among = cell.chosen if all(self._votes[line] for line in cell.lines) else self._open(cell)
+            beside = self._misplaced(cell, among)
+            cell.chosen = sorted(among, key=lambda index: (index in shown, index not in beside))
+
+    def _open(self, cell: _Cell) -> list[int]:
+        """The candidates that have all which the cell's lines agree on, the favoured ones first."""
+        agreed = {feature for line in cell.lines for feature, vote in self._votes[line].items() if vote == 1}
+        agreed &= set(self._candidates.features(cell.chosen[0]))
+        fitting = (
+            index for index in cell.allowed.tolist() if agreed.issubset(self._candidates.features(index))
+        )
+        return list(dict.fromkeys((*cell.chosen, *fitting)))
+
+    def _misplaced(self, cell: _Cell, among: list[int]) -> set[int]:
+        """Those candidates that a wrong cell of the same row or column shows."""
+        values = self._candidates.values(np.array(among, int))
+        wrong = (other.entry.shown for other in self._neighbours(cell.entry) if not other.agrees)
+        return {among[place] for shown in wrong for place in _rounding_to(shown, values)}
 
     def _owners(self, cell: _Cell) -> Iterator[_Cell]:
         wrong = [other for other in self._neighbours(cell.entry) if other.chosen and not other.agrees]

@@ -36,7 +36,9 @@ _HIGHER = (
 METRIC = rf"\b(?i:{_LOWER}|{_HIGHER})\b"
 """Matches the name of a common metric."""
 _DIRECTIONS = {
-    False: re.compile(rf"(?i)\b(?:{_LOWER}|time|runtime|params?|parameters|[gt]?flops|memory|rank|tokens)\b"),
+    False: re.compile(
+        rf"(?i)\b(?:{_LOWER}|time|runtime|params?|parameters|[gt]?flops|memory|rank|tokens|std)\b"
+    ),
     True: re.compile(rf"(?i)\b(?:{_HIGHER})\b"),
 }
 _NEUTRAL_WORDS = """
