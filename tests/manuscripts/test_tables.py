@@ -64,6 +64,11 @@ TABLE = """| Method | Cars | Dogs | Faces | Avg. |
 | Ours | **66.0** | **84.5** | **47.8** | **66.1** |
 | Gain over Base | +4.7 | +5.7 | +7.6 | +6.0 |
 """
+PAIR = """| | A | B | C | D | E |
+|---|---|---|---|---|---|
+| Base | 60.1 | 71.2 | 80.3 | 65.4 | 77.5 |
+| Ours | **61.9** | **72.8** | **82.7** | **66.6** | **79.5** |
+"""
 INLINE = r"""\begin{tabular}{lrrr} & Cars & Dogs & Faces \\ \hline
 Small & 50.0 & 80.0 & 40.0 \\
 + ours & 55.0 (+10.0\%) & 82.0 (+2.5\%) & 46.0 (+15.0\%) \\ \hline
@@ -80,6 +85,8 @@ Large & 62.5 & 90.0 & 50.0 \\
         (TABLE, "+7.6", "-7.6", "wrong-gain", 7, "7.6"),
         (TABLE, "| 71.4 |", "| **71.4** |", "wrong-best", 3, "84.5"),
         (TABLE.replace("<u>41.7</u>", "41.7"), "40.2", "<u>40.2</u>", "wrong-best", 5, "41.7"),
+        (TABLE.replace("Dogs", "Rel. Depth"), "56.9", "57.9", "wrong-average", 4, "56.9"),
+        (PAIR, "71.2", "73.0", "wrong-best", 4, "73.0"),
         (INLINE, "+20.0", "+12.5", "wrong-gain", 5, "20.0"),
     ],
 )
@@ -94,6 +101,7 @@ def test_a_figure_that_breaks_its_table_s_pattern(ledger, text, old, new, code, 
     "text",
     [
         TABLE,
+        TABLE.replace("56.9", "56.9 [55.0, 58.8]"),
         TABLE.replace("56.9", "57.0"),  # the mean of 58.95, 70.15 and 41.75 is 56.95
         "| | A | B | Avg. |\n|-|-|-|-|\n| x | 10.0 | 50.0 | 41.3 |\n"
         "| y | 20.0 | 70.0 | 59.1 |\n| z | 30.0 | 30.2 | 30.1 |",
@@ -107,6 +115,7 @@ def test_a_figure_that_breaks_its_table_s_pattern(ledger, text, old, new, code, 
     ],
     ids=[
         "right",
+        "an interval",
         "rounding",
         "weighted",
         "ours in bold",

@@ -21,7 +21,7 @@ from evalledger_schemas.audits import Finding
 
 T = TypeVar("T")
 _AVERAGE = re.compile(
-    r"(?i)\b(?:avg|ave|average[ds]?|mean|overall|total|sum|all|macro|m(?:iou|ap|acc)|[hg]m|[hg]-?mean|geomean)\b|^m$"
+    r"(?i)\b(?:avg|ave|average[ds]?|mean|overall|total|sum|macro|m(?:iou|ap|acc)|[hg]m|[hg]-?mean|geomean)\b|^(?:m|all)$"
 )
 _SUM = re.compile(r"(?i)\b(?:total|sum|all|overall)\b")
 _GAIN = re.compile(
@@ -34,6 +34,7 @@ _SUMMARIES: dict[str, Callable[[list[float]], float]] = {
     "the geometric mean": statistics.geometric_mean,
     "the harmonic mean": statistics.harmonic_mean,
 }
+_SURE_GAIN = re.compile(r"(?i)[Δ∆△%]|impr|\b(?:delta|gains?|difference|change|increase|decrease|speed-?up)\b")
 _SIGNED = re.compile(r"[-+−–]")
 _NEAREST = 14
 _MOST_LINES = 200
@@ -159,10 +160,15 @@ def is_average(line: Line) -> bool:
     return any(map(_AVERAGE.search, line.parts))
 
 
-def is_gain(line: Line) -> bool:
-    """Whether a line's label, or its plus signs, say that it holds changes."""
+def _may_be_gain(line: Line) -> bool:
     plus = sum(entry.shown.figure.text.startswith("+") for entry in line.entries.values())
     return any(map(_GAIN.search, line.parts[-2:])) or 2 * plus >= len(line.entries)
+
+
+def is_gain(line: Line) -> bool:
+    """Whether a line holds changes. A word such as "Rel." or "DROP" may name a task, so it needs signs as well."""
+    signs = sum(bool(_SIGNED.match(entry.shown.figure.text)) for entry in line.entries.values())
+    return _may_be_gain(line) and (4 * signs > len(line.entries) or bool(_SURE_GAIN.search(line.label)))
 
 
 def arithmetic_findings(table: Table) -> Iterator[Finding]:
@@ -206,6 +212,18 @@ def _message(shown: Occurrence, expected: Expected, entry: Entry, pattern: _Patt
 
 def _targets(line: Line) -> list[tuple[Occurrence, Entry]]:
     return [(entry.shown, entry) for entry in line.entries.values()]
+
+
+def _noted(entries: Iterable[Entry]) -> list[tuple[Occurrence, Entry]]:
+    """The figure after each value that may be a gain, as an interval's ends are not."""
+    return [
+        (notes[0], entry)
+        for entry in entries
+        if (
+            notes := [note for note in entry.notes if note.figure.role in ("value", "whole")]
+            or entry.notes[:1] * (len(entry.notes) == 1)
+        )
+    ]
 
 
 def _crossing(entry: Entry, line: Line) -> Line:
@@ -292,7 +310,7 @@ Reference = Callable[[Entry], Entry | None]
 
 def _gain_lines(table: Table) -> Iterator[tuple[str, _Pattern[Entry]]]:
     for lines, crossing in table.axes:
-        for target in filter(is_gain, lines[:_MOST_LINES]):
+        for target in filter(_may_be_gain, lines[:_MOST_LINES]):
             place = lines.index(target)
             # What comes before a gain is likelier its source than what follows.
             nearest = sorted(
@@ -304,7 +322,7 @@ def _gain_lines(table: Table) -> Iterator[tuple[str, _Pattern[Entry]]]:
                 key=lambda line: (away := place - lines.index(line)) * (1 if away > 0 else -2.5),
             )
             entries = target.entries.values()
-            for targets in (_targets(target), [(entry.notes[0], entry) for entry in entries if entry.notes]):
+            for targets in (_targets(target), _noted(entries)):
                 ways = _line_gains(target, nearest, lines, crossing) if targets else ()
                 if pattern := _established(targets, ways, _LEAST_BITS + 1, either_sign=True):
                     yield "wrong-gain", pattern
@@ -385,11 +403,7 @@ def _gains_in_cells(table: Table) -> Iterator[tuple[str, _Pattern[Entry]]]:
     def gain(form: Form, reference: Reference, entry: Entry) -> Expected | None:
         return form(entry.shown, old.shown) if (old := reference(entry)) else None
 
-    left = [
-        entry
-        for entry in table.entries
-        if entry.notes and not (entry.notes[0].binding and entry.notes[0].figure.role == "end")
-    ]
+    left = [entry for _, entry in _noted(table.entries)]
     if not left:
         return
     references = [*_references(table.rows), *_references(table.columns)]
@@ -403,7 +417,7 @@ def _gains_in_cells(table: Table) -> Iterator[tuple[str, _Pattern[Entry]]]:
     ]
     settled: set[Occurrence] = set()
     for group in groups[: 2 * _MOST_LINES]:
-        targets = [(entry.notes[0], entry) for entry in group]
+        targets = _noted(group)
         if len(targets) < 2 or settled.issuperset(shown for shown, _ in targets):
             continue
         if pattern := _established(targets, ways, _LEAST_BITS + 1, either_sign=True):

@@ -316,11 +316,22 @@ def _choose_directions(contests: list[_Contest]) -> None:
         if contest.higher is None and len(alike) > 1 and len(set(alike)) == 1 and known is None:
             contest.higher = alike[0]  # the other parts of its column agree
         if contest.higher is None:
-            settled = known is not None or (others[expected] >= 2 and not others[not expected])
+            settled = known is not None or others[expected] >= max(2, 5 * others[not expected])
             overruled = found is None or (
-                settled and found != expected and _is_upset(contest, winners, higher=expected)
+                settled
+                and found != expected
+                and (
+                    _is_upset(contest, winners, higher=expected)
+                    or (known is None and _is_like(contest, contests, others[expected]))
+                )
             )
             contest.higher = expected if overruled else found
+
+
+def _is_like(contest: _Contest, contests: list[_Contest], agreeing: int) -> bool:
+    """Whether many others go one way, and its values lie among theirs, as those of one metric on several tasks do."""
+    values = [entry.shown.value for other in contests if other is not contest for entry in other.entries]
+    return agreeing >= 4 and all(min(values) <= entry.shown.value <= max(values) for entry in contest.entries)
 
 
 def _is_upset(contest: _Contest, winners: Counter[Line], *, higher: bool) -> bool:

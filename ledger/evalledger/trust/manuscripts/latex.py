@@ -136,7 +136,9 @@ SYMBOLS = {
     **_table("✓", "checkmark cmark Checkmark"),
     **_table("", "( ) xspace textsc mathsf textnormal bold pmb ul textsubscript"),
     **_table(" ", "hline hdashline centering raggedright raggedleft arraybackslash endhead endfirsthead"),
-    **_table(" ", "normalsize large Large rm sf tt sc em quad qquad strut relax selectfont newline ; :"),
+    **_table(
+        " ", "normalsize large Large rm sf tt sc em quad qquad strut relax selectfont bullet newline ; :"
+    ),
     "Delta": "Δ",
     "&": "&",
     "#": "#",
