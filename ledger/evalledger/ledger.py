@@ -330,14 +330,13 @@ class Ledger:
             return audit(self._store, papers, options)
 
     @staticmethod
-    def audit_alone(*papers: str | PathLike[str], **given: Any) -> Audit:
-        """Check manuscripts against themselves, with no ledger: their averages, gains, bold and repeated figures."""
-        from tempfile import TemporaryDirectory
+    def audit_papers(
+        *papers: str | PathLike[str], ledger: str | PathLike[str] | None = None, **given: Any
+    ) -> Audit:
+        """As `Ledger(ledger).audit`. With none named or near, papers without bindings are checked alone."""
+        from evalledger.trust.audit.audit import audit_wherever
 
-        from evalledger.store.journal import create_ledger
-
-        with TemporaryDirectory() as folder:
-            return Ledger(create_ledger(Path(folder, "empty"))).audit(*papers, **given)
+        return audit_wherever(lambda path: Ledger(path).audit(*papers, **given), papers, _path(ledger))
 
     def seal(self, output: str | PathLike[str] | None = None, **given: Any) -> Sealed:
         """Write a seal of the ledger as it is now, to be kept outside it, signed if given an Ed25519 key."""

@@ -131,6 +131,8 @@ class Audit(Findings):
     """What `update` changed."""
     figures: Figures | None = None
     """Null without a paper."""
+    has_ledger: bool = True
+    """False if none was found, so that the papers were only checked against themselves."""
 
 
 class Retracted(Model):

@@ -1,12 +1,10 @@
 """The commands that check a ledger, a bundle or a paper."""
 
-import os
 from typing import Any
 
 import click
 
 from evalledger import Ledger
-from evalledger.errors import NotFoundError, notices
 from evalledger_cli.flags import flags_of, ledger_path, open_ledger, paths, standard_flags, wants_json
 from evalledger_cli.output import emit
 
@@ -52,14 +50,7 @@ def audit(papers: tuple[str, ...], **options: Any) -> None:
     """
     if options.get("seal", "").lower().endswith((".tex", ".md")):  # a bare --seal, and then a paper
         papers, options["seal"] = (*papers, options["seal"]), True
-    try:
-        run_audit = open_ledger().audit
-    except NotFoundError:
-        if not papers or ledger_path(click.get_current_context()) or os.environ.get("EVL_LEDGER"):
-            raise
-        notices.info("There is no ledger here, so the paper is only checked against itself.")
-        run_audit = Ledger.audit_alone
-    result = run_audit(*papers, **options)
+    result = Ledger.audit_papers(*papers, ledger=ledger_path(click.get_current_context()), **options)
     if options.get("format") == "github" and not wants_json():
         from evalledger.views.audits import github_annotations
 

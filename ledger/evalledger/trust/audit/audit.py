@@ -3,14 +3,17 @@
 A check is a function in `CHECKS`, which takes the audit's `Scope` and yields its faults.
 """
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, get_args
 
-from evalledger.errors import DamageError, InputError, listing, notices
+from evalledger.errors import DamageError, InputError, NotFoundError, listing, notices
 from evalledger.statistics.reconstruct import Recheck, Reconstructor
 from evalledger.store import Store, Stored
-from evalledger.store.journal import JOURNAL
+from evalledger.store.journal import JOURNAL, create_ledger, find_ledger
 from evalledger.trust.audit import fairness, holdout, provenance, selection, support
 from evalledger.trust.audit.planning import Planning
 from evalledger.trust.audit.scope import (
@@ -104,6 +107,25 @@ def audit(opened: Store, paths: Sequence[str | PathLike[str]], options: AuditOpt
         bindable=review.bindable() if review else 0,
         **edits,
     )
+
+
+def audit_wherever(
+    audit_in: Callable[[str | PathLike[str] | None], Audit],
+    papers: Sequence[str | PathLike[str]],
+    given: str | PathLike[str] | None,
+) -> Audit:
+    """Audit in the ledger that is named or near, or else in an empty one. A paper with bindings needs its ledger."""
+    if papers and not given and not os.environ.get("EVL_LEDGER"):
+        try:
+            find_ledger(None)
+        except NotFoundError:
+            from evalledger.trust.manuscripts.reading import read_manuscripts
+
+            if read_manuscripts(papers).bindings:
+                raise
+            with TemporaryDirectory() as folder:
+                return audit_in(create_ledger(Path(folder, "empty"))).model_copy(update={"has_ledger": False})
+    return audit_in(given)
 
 
 def _reviewed(

@@ -56,6 +56,7 @@ class Scope:
     whole_ledger: bool
     min_coverage: float
     _lineages: dict[str, list[Stored[Record]]] = field(default_factory=dict, init=False)
+    _results: dict[str, Number] = field(default_factory=dict, init=False)
     _contents: dict[str | None, Hashable] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -98,7 +99,9 @@ class Scope:
 
     def result(self, citation: Citation) -> Number:
         """The cited number as it was recorded. `not-reproduced` says if the evidence disagrees."""
-        return self.catalog.result(citation.number.id)
+        if (number_id := citation.number.id) not in self._results:
+            self._results[number_id] = self.catalog.result(number_id)
+        return self._results[number_id]
 
     def _cited_through(
         self, reach: Callable[[Stored[NumberRecord]], Iterable[Stored[R]]]
