@@ -183,3 +183,13 @@ def test_the_recent_index_spares_reading_the_tail_and_is_verified(indexed):
     hashes = [history.recent.entry_hash(place) for place in range(1, 5)]
     Index().extended(hashes, {}).save(indexed.path, "recent.bin")
     assert [it.where for it in Ledger(indexed.path).verify().findings] == ["recent.bin"]
+
+
+def test_recording_reads_only_the_last_few_entries(ledger, monkeypatch):
+    monkeypatch.setattr("evalledger.store.derived.MOST_UNINDEXED_EVENTS", 10)
+    for turn in range(20):
+        record(ledger, f"r{turn}", turn)
+    read, places = journal.Journal.read, set()
+    monkeypatch.setattr(journal.Journal, "read", lambda self, place: places.add(place) or read(self, place))
+    record(Ledger(ledger.path), "last")
+    assert not places & set(range(2, 15))

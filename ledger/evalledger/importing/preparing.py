@@ -134,7 +134,7 @@ class Preparer:
     ) -> CanonicalTable:
         if roster not in self._keys:
             self._keys[roster] = StoredKeys(
-                self._store.catalog().all_evidence, self._store.read_evidence, roster
+                self._store.catalog().newest_evidence, self._store.read_evidence, roster
             )
         respell = self._keys[roster].respell_ids
         return canonicalise(source, levels, metrics, review=lambda columns, _: respell(columns, levels))

@@ -243,7 +243,7 @@ def _stage_roster(store: Store, path: Path, dataset: DatasetDeclaration, staging
     from evalledger.recording.items import read_roster
     from evalledger.tables.spelling import StoredKeys
 
-    stored = StoredKeys(store.catalog().all_evidence, store.read_evidence)
+    stored = StoredKeys(store.catalog().newest_evidence, store.read_evidence)
     table = read_roster(path, dataset.keys, dataset.size, dataset.encoding, dataset.keep, stored)
     known = table.summary.columns
     for entity, columns in dataset.entities.items():

@@ -233,8 +233,12 @@ def fill_snapshot(
 
 
 def _stamp_columns(stamp: Stamp) -> str:
+    # An earlier release checks only a file whose tool is its own.
+    built_by = f"{tool()}, layout {stamp.layout}"
     texts = {name: getattr(stamp, name) for name in ("hash", "ledger", "folder", "layout")}
-    cells = (f"{literal(text)} AS {name}" for name, text in (texts | {"tool": tool(), "note": _NOTE}).items())
+    cells = (
+        f"{literal(text)} AS {name}" for name, text in (texts | {"tool": built_by, "note": _NOTE}).items()
+    )
     return ", ".join([f"{stamp.place}::BIGINT AS place", *cells])
 
 

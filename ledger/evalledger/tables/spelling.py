@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -88,16 +88,12 @@ def _without_twins(cells: Coded) -> Coded:
 class StoredKeys:
     """The keys in a ledger's tables."""
 
-    list_tables: Callable[[], Sequence[EvidenceStored]] = tuple
-    """Oldest first."""
+    list_tables: Callable[[], Iterable[EvidenceStored]] = tuple
+    """Newest first. Most runs need only the first few."""
     read: Callable[[str], memoryview] | None = None
     roster: str | None = None
     """The digest of the table whose spelling comes before any other."""
     _known: dict[tuple[str, str], list[pa.Array]] = field(default_factory=dict, init=False)
-
-    @cached_property
-    def _tables(self) -> Sequence[EvidenceStored]:
-        return self.list_tables()
 
     def _labels(self, digest: str, level: str) -> list[pa.Array]:
         """The table's distinct keys at that level, if it has it. Split runs ask again and again."""
@@ -110,7 +106,7 @@ class StoredKeys:
 
     def _consulted(self, level: str, unmet: set[str]) -> Iterator[pa.Array]:
         """The latest few tables, and earlier ones for as long as some key is not met."""
-        tables = (stored.table for stored in reversed(self._tables) if level in stored.table.levels)
+        tables = (stored.table for stored in self.list_tables() if level in stored.table.levels)
         for place, table in enumerate(tables):
             if not unmet and place >= _RECENT_TABLES:
                 return
