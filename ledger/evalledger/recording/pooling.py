@@ -60,7 +60,7 @@ def pool(store: Store, data: object, options: RecordOptions) -> Recorded:
         parts, features = _joined_features(store, runs, parts)
     answers = offered_answers(catalog.get(first.evaluator, Evaluator).record if first.evaluator else None)
     asked = catalog.get(first.dataset, Dataset).record.items if first.dataset else None
-    stored = StoredKeys(catalog.all_evidence, store.read_evidence, asked)
+    stored = StoredKeys(catalog.newest_evidence, store.read_evidence, asked)
     table = canonicalise_with_features(
         stack(parts),
         levels,

@@ -263,7 +263,7 @@ def _reviewer(
 ) -> Review:
     """`kept` is None for the rows of a recorded run, which were checked for summaries then."""
     roster = cited.asked.items if cited.asked else None
-    stored = StoredKeys(store.catalog().all_evidence, store.read_evidence, roster)
+    stored = StoredKeys(store.catalog().newest_evidence, store.read_evidence, roster)
 
     def review(columns: dict[str, Any], locate: Callable[[int], str]) -> None:
         stored.respell(columns, levels)

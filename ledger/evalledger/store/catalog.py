@@ -262,6 +262,11 @@ class Catalog:
         events, erased = self.history.events("tables", EvidenceStored), self.erased_tables()
         return list({event.id: event for _, event in events if event.id not in erased}.values())
 
+    def newest_evidence(self) -> Iterator[EvidenceStored]:
+        """The events that stored tables which were not erased, newest first, each read when it is reached."""
+        erased = self.erased_tables()
+        return (event for event in self.history.newest("tables", EvidenceStored) if event.id not in erased)
+
     def table(self, digest: str) -> TableSummary:
         """The summary of a stored table: its levels, counts and columns."""
         return self._stored(digest).table
