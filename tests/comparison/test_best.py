@@ -133,7 +133,7 @@ def test_a_refresh_keeps_the_leader_only_while_it_leads(ledger, sweep):
     ledger.refresh()
     assert ledger.explain("best").recomputed == pytest.approx(1.06)
     record(ledger, "sweep/6", sweep[6] - 1, supersede=True)
-    assert "'sweep/5' now leads" in ledger.refresh().left[0].cause
+    assert ledger.refresh().numbers[0].verdicts == ("sweep/6 leads", "sweep/5 leads")
 
 
 def test_two_leaders_are_compared_as_any_pair_of_their_candidates(ledger, sweep):
