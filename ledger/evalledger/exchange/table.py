@@ -26,7 +26,13 @@ from evalledger.views.blocks import Cell, Code, Markup, Table
 from evalledger.views.csv import csv_table
 from evalledger.views.latex import latex_table, latex_text
 from evalledger.views.markdown import markdown_table, markdown_text
-from evalledger.views.tables import results_html, results_latex, results_markdown, results_rows
+from evalledger.views.tables import (
+    ignore_comment,
+    results_html,
+    results_latex,
+    results_markdown,
+    results_rows,
+)
 from evalledger.views.wording import confidence, counted, plural, unit_noun
 from evalledger_schemas.numbers import NO_EVIDENCE, Number
 from evalledger_schemas.options import DefinitionOptions, TableOptions
@@ -188,7 +194,7 @@ class _Layout:
         comment, printed = heading("table", self.language), map(self._printed_table, tables)
         if self.language == "markdown":
             return "\n".join([f"{comment}\n", *map(markdown_table, printed)])
-        body = "\\par\\medskip\n".join(map(latex_table, printed))
+        body = "\\par\\medskip\n".join(map(_latex_list, printed))
         return f"{comment} It needs the package booktabs.\n{EVLIS_DEFINITION}%\n{body}"
 
     def _printed_table(self, rows: Sequence[_Row]) -> Table:
@@ -280,6 +286,12 @@ class _Layout:
             "evaluator": row.evaluator,
             "id": row.number.id if number.value is not None else None,
         }
+
+
+def _latex_list(table: Table) -> str:
+    """The audit reads the labels of a table, and must not take one such as `lr 0.1` for a result."""
+    labels = (" ".join(cell.text for cell in row if isinstance(cell, Code)) for row in table.rows)
+    return latex_table(table, [ignore_comment(label, " % evl-ignore") for label in labels])
 
 
 def _sample_sizes(row: _Row) -> list[int]:

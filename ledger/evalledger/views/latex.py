@@ -1,6 +1,8 @@
 """The LaTeX back end: booktabs tables, in which users' text stays text."""
 
 import re
+from collections.abc import Sequence
+from itertools import zip_longest
 
 from evalledger.views.blocks import Cell, Code, Markup, Table, cell_text
 from evalledger.views.wording import one_line
@@ -24,10 +26,11 @@ def latex_text(text: str) -> str:
     return re.sub(r"-(?=-)", "-{}", one_line(text).translate(_ESCAPES))
 
 
-def latex_table(table: Table) -> str:
-    """A `tabular` environment, which needs the package booktabs."""
+def latex_table(table: Table, comments: Sequence[str] = ()) -> str:
+    """A `tabular` environment, which needs the package booktabs. `comments` end the lines of its rows."""
     alignments = "".join("r" if name in table.figures else "l" for name in table.columns)
     titles, *rows = (" & ".join(map(_cell, cells)) + r" \\" for cells in (table.columns, *table.rows))
+    rows = [row + comment for row, comment in zip_longest(rows, comments, fillvalue="")]
     opening = rf"\begin{{tabular}}{{{alignments}}}"
     return "\n".join([opening, r"\toprule", titles, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", ""])
 

@@ -202,6 +202,7 @@ def _table_cards(result: ResultsTable) -> Iterator[Card]:
 
 class _Markdown(_Sheet):
     best_name, tied_name = "**Bold**", "<u>underlined</u>"
+    bold = "**{}**"
 
     def text(self, text: str) -> str:
         return markdown_text(text)
@@ -210,26 +211,26 @@ class _Markdown(_Sheet):
         return f"<sup>{_MARKS[mark][0]}</sup>"
 
     def value(self, typed: str, cell: TableCell, claims: Sequence[str]) -> str:
-        marked = f"**{typed}**" if cell.best else f"<u>{typed}</u>" if cell.tied else typed
+        marked = self.bold.format(typed) if cell.best else f"<u>{typed}</u>" if cell.tied else typed
         return self.figure(marked, cell.number, claims)
 
     def lines(self) -> Iterator[str]:
         result = self.result
         titles = [self.heading(column) for column in result.columns]
-        titles[-1] += _ignored(" ".join(titles), " <!-- evl-ignore -->")
+        titles[-1] += ignore_comment(" ".join(titles), " <!-- evl-ignore -->")
         for block in self.blocks():
             rows: list[list[Cell]] = []
             for row in block:
                 label = self.heading(result.rows[row])
                 cells = (self.cell(row, column) for column in range(len(titles)))
                 rows.append(
-                    [Markup(text) for text in (label + _ignored(label, " <!-- evl-ignore -->"), *cells)]
+                    [Markup(text) for text in (label + ignore_comment(label, " <!-- evl-ignore -->"), *cells)]
                 )
             yield markdown_table(Table([self.text(result.corner), *titles], rows, titles), escaped=True)
-        yield from (line + _ignored(line, " <!-- evl-ignore -->") + "\n" for line in self.legend())
+        yield from (line + ignore_comment(line, " <!-- evl-ignore -->") + "\n" for line in self.legend())
 
 
-def _ignored(text: str, comment: str) -> str:
+def ignore_comment(text: str, comment: str) -> str:
     """The comment that tells the audit that a label's digits are no result, if it has any that look like one."""
     return comment if re.search(r"[0-9][.,][0-9]|[0-9]\\?%|[0-9]e-?[0-9]|[np] ?[=<]", text) else ""
 
@@ -247,7 +248,7 @@ def _spans(columns: Sequence[Heading]) -> Iterator[list[tuple[str, int]]]:
 
 
 class _Html(_Markdown):
-    best_name = "<strong>Bold</strong>"
+    best_name, bold = "<strong>Bold</strong>", "<strong>{}</strong>"
 
     def text(self, text: str) -> str:
         return escape(text)
@@ -255,28 +256,24 @@ class _Html(_Markdown):
     def small(self, text: str) -> str:
         return f"<small>{text}</small>"
 
-    def value(self, typed: str, cell: TableCell, claims: Sequence[str]) -> str:
-        marked = f"<strong>{typed}</strong>" if cell.best else f"<u>{typed}</u>" if cell.tied else typed
-        return self.figure(marked, cell.number, claims)
-
     def lines(self) -> Iterator[str]:
         result, ignore = self.result, "<!-- evl-ignore -->"
         for block in self.blocks():
             yield '<table class="evl-results">\n<thead>'
             for spans in _spans(result.columns):
                 groups = "".join(f'<th colspan="{count}">{self.text(title)}</th>' for title, count in spans)
-                yield f"<tr><td></td>{groups}</tr>{_ignored(groups, ignore)}"
+                yield f"<tr><td></td>{groups}</tr>{ignore_comment(groups, ignore)}"
             titles = [self.text(result.corner), *(self.heading(c, c.parts[-1]) for c in result.columns)]
             line = "".join(f'<th scope="col">{title}</th>' for title in titles)
-            yield f"<tr>{line}</tr>{_ignored(line, ignore)}\n</thead>\n<tbody>"
+            yield f"<tr>{line}</tr>{ignore_comment(line, ignore)}\n</thead>\n<tbody>"
             for row in block:
                 label = self.heading(result.rows[row])
                 cells = "".join(
                     f'<td align="right">{self.cell(row, at)}</td>' for at in range(len(result.columns))
                 )
-                yield f'<tr><th scope="row" align="left">{label}</th>{cells}</tr>{_ignored(label, ignore)}'
+                yield f'<tr><th scope="row" align="left">{label}</th>{cells}</tr>{ignore_comment(label, ignore)}'
             yield "</tbody>\n</table>"
-        yield from (f"<p><small>{line}</small></p>{_ignored(line, ignore)}" for line in self.legend())
+        yield from (f"<p><small>{line}</small></p>{ignore_comment(line, ignore)}" for line in self.legend())
 
 
 def results_html(result: ResultsTable, bind: Bind = _unbound) -> str:
@@ -384,7 +381,7 @@ class _Latex(_Sheet):
                 for title, count in spans
             ]
             line = " & ".join(["", *titles])
-            yield rf"{line} \\{_ignored(line, ignore)}"
+            yield rf"{line} \\{ignore_comment(line, ignore)}"
             ends = [1 + sum(count for _, count in spans[: at + 1]) for at in range(len(spans))]
             ruled = ((end - count + 1, end) for (title, count), end in zip(spans, ends, strict=True) if title)
             yield "".join(rf"\cmidrule(lr){{{first}-{last}}}" for first, last in ruled)
@@ -395,13 +392,13 @@ class _Latex(_Sheet):
             title = rf"\shortstack[{alignment}]{{{title}\strut}}"
             titles.append(rf"\makebox[{widths[column]:.0f}pt][{alignment}]{{{title}}}" if widths else title)
         line = " & ".join([rf"\shortstack{{{self.text(result.corner.capitalize())}\strut}}", *titles])
-        yield rf"{line} \\{_ignored(line, ignore)}"
+        yield rf"{line} \\{ignore_comment(line, ignore)}"
         yield r"\midrule"
         for row in rows:
             label = self._label(result.rows[row])
             yield (
                 " & ".join([label, *(self.cell(row, column) for column in columns)])
-                + rf" \\{_ignored(label, ignore)}"
+                + rf" \\{ignore_comment(label, ignore)}"
             )
         yield r"\bottomrule"
         yield r"\end{tabular}}\par\medskip"
@@ -424,7 +421,7 @@ class _Latex(_Sheet):
             for piece in pieces:
                 yield from self._tabular(block, piece, widths)
         for line in self.legend():
-            yield rf"{{\footnotesize {line}\par}}{_ignored(line, ' % evl-ignore')}"
+            yield rf"{{\footnotesize {line}\par}}{ignore_comment(line, ' % evl-ignore')}"
 
 
 def _spaced(text: str, heading: Heading) -> str:
