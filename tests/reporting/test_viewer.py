@@ -203,6 +203,15 @@ def test_runs_of_two_datasets_are_ranked_apart_and_a_retraction_is_marked(ledger
         assert "a bug" in str(client.view(f"{route}?run=a&run=b&key=1")["cards"][1])
 
 
+def test_runs_that_cannot_be_paired_still_get_their_causes_and_verdict(ledger, serve):
+    for name in "ab":
+        rows = [{"q": q, "score": q + ord(name)} for q in range(5)]
+        ledger.record(rows, name=name, levels="q", checkpoint=name, evaluator=f"judge-{name}")
+    view = serve(ledger).view("compare?run=a&run=b")
+    assert view["lead"] == ledger.compare("a", "b").verdict and view["command"] == "evl compare a b"
+    assert blocks(view, "Chart") and not blocks(view, "Listing")
+
+
 def test_an_item_of_a_bridged_comparison_shows_the_bridge(study, serve):
     client = serve(study)
     first = blocks(client.view("compare?run=first-try&run=ours&missing=exclude"), "Listing")[0]["table"][
@@ -382,6 +391,39 @@ def test_an_archived_log_gives_each_epoch(ledger, serve):
     ledger.import_results("log.eval")
     shown, _ = passages(serve(ledger), ledger.names("run")[0], "1")
     assert (shown["Response, epoch 1"], shown["Response, epoch 2"]) == ("answer 1", "answer 2")
+
+
+def test_a_multiple_choice_task_gives_each_choice_with_its_likelihood(ledger, serve):
+    arguments = {
+        f"gen_args_{at}": {"arg_0": "synthetic question", "arg_1": choice} for at, choice in enumerate("xy")
+    }
+    rows = tool_outputs.docs(
+        "acc", [1, 0], arguments=arguments, resps=[[["-0.5", "True"]], [["-2.5", "False"]]], target="0"
+    )
+    ledger.import_results(tool_outputs.lm_eval_output("out", {"quiz": {"acc,none": 0.5}}, {"quiz": rows}))
+    assert passages(serve(ledger), ledger.names("run")[0], "1")[0] == {
+        "Prompt": "synthetic question",
+        "Log-likelihood of each choice": "-0.5  x\n-2.5  y",
+        "Target": "0",
+    }
+
+
+def test_helm_gives_the_request_and_its_completion(ledger, serve):
+    stat = {"name": {"name": "exact_match", "split": "test"}, "count": 1, "sum": 1, "mean": 1}
+    tool_outputs.write(
+        "run/per_instance_stats.json", [{"instance_id": "id1", "train_trial_index": 0, "stats": [stat]}]
+    )
+    references = [{"output": {"text": "x"}, "tags": ["correct"]}, {"output": {"text": "y"}, "tags": []}]
+    state = {
+        "instance": {"id": "id1", "input": {"text": "question"}, "references": references},
+        "train_trial_index": 0,
+        "request": {"prompt": "synthetic prompt"},
+        "result": {"completions": [{"text": "synthetic answer"}]},
+    }
+    tool_outputs.write("run/scenario_state.json", {"request_states": [state]})
+    ledger.import_results("run")
+    shown, _ = passages(serve(ledger), ledger.names("run")[0], "id1")
+    assert shown == {"Prompt": "synthetic prompt", "Response": "synthetic answer", "Target": "x"}
 
 
 def test_the_text_of_published_logs(ledger, serve, published):

@@ -107,7 +107,7 @@ class ItemList:
             return places
         way = "descending" if order[0] == "-" else "ascending"
         ranks = pc.sort_indices(pa.table(sorting).take(places), [(name, way) for name in sorting])
-        return places[ranks.to_numpy()]
+        return places[np.asarray(ranks, np.int64)]
 
     @property
     def heading(self) -> str:

@@ -144,18 +144,24 @@ class RunViews:
         return View("results", "run", run.label, lead, cards, [*number_tiles(side.number)], command=command)
 
     def _compared(self, address: Address, runs: Picked) -> Comparison | FamilyComparison:
-        """The comparison of two runs, with its items if it is of one metric."""
-        shared = set(runs[0].record.metrics) & set(runs[1].record.metrics)
-        listed = {"items": "all", "show": address.get("show") or None}
-        options = address.options(
-            CompareOptions, **listed if address.get("metric") or len(shared) < 2 else {}
-        )
-        ids = [run.id for run in runs]
-        result = self._memory.kept(
-            ("compare", *ids, repr(options)), partial(compare, self._store, ids, options)
-        )
-        assert isinstance(result, Comparison | FamilyComparison)
-        return result
+        """The comparison of two runs, with its items if it is of one metric and they can be paired."""
+
+        def computed(**listed: str | None) -> Comparison | FamilyComparison:
+            ids, options = [run.id for run in runs], address.options(CompareOptions, **listed)
+            result = self._memory.kept(
+                ("compare", *ids, repr(options)), partial(compare, self._store, ids, options)
+            )
+            assert isinstance(result, Comparison | FamilyComparison)
+            return result
+
+        if not address.get("metric") and len(set(runs[0].record.metrics) & set(runs[1].record.metrics)) > 1:
+            return computed()
+        try:
+            return computed(items="all", show=address.get("show") or None)
+        except InputError:
+            if isinstance(result := computed(), Comparison) and result.paired:
+                raise
+            return result
 
     def _compare(self, address: Address, runs: Picked) -> View:
         result, names = self._compared(address, runs), typed_names(self._catalog, runs)
