@@ -1,17 +1,21 @@
 """Which items of two runs are the same item, and which of those have the same outputs."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from evalledger.arrays import NO_ROWS, Integers, Mask, changes, owners, ranges, sizes_of, spread
-from evalledger.engine.observations import Observations, Subset, align, joint_codes
+from evalledger.engine.observations import Observations, Subset, align, joint_codes, taken
 from evalledger.engine.runs import Runs
+from evalledger.errors import DamageError, ErasedError
 
 ITEM_DIGEST = "item_digest"
 OUTPUT_DIGEST = "output_digest"
+_MOST_SAMPLED = 32
 
 
 def common_levels(a: Sequence[str], b: Sequence[str]) -> tuple[str, ...]:
@@ -168,6 +172,66 @@ class Matcher:
             )
             in_a, in_b = np.unique(pairs, axis=1)
         return in_a, in_b
+
+
+class Populations:
+    """Groups runs by the items that they were asked for.
+
+    A run is matched only against those with the same few sampled keys or digests, so the cost is not in all pairs.
+    """
+
+    def __init__(self, runs: Runs) -> None:
+        self._runs = runs
+        self._found: dict[str, str] = {}
+        self._places: dict[str, int] = {}
+        self._sizes: dict[str, int] = {}
+        self._by_digests: dict[Hashable, list[str]] = defaultdict(list)
+        self._by_keys: dict[Hashable, dict[Hashable, list[str]]] = defaultdict(dict)
+
+    def of(self, run_id: str) -> str:
+        """The id of the first run that was asked for exactly the same items."""
+        if run_id not in self._found:
+            try:
+                self._found[run_id] = self._first_like(run_id)
+            except (DamageError, ErasedError):  # The audit reports either.
+                self._found[run_id] = next(iter(self._found.values()), run_id)
+        return self._found[run_id]
+
+    def size(self, run_id: str) -> int:
+        """The number of items that a run was asked for."""
+        return self._sizes.get(self.of(run_id), 0)
+
+    def _first_like(self, run_id: str) -> str:
+        rows = self._runs.observations(run_id)
+        size, outermost = len(rows.starts(rows.run.item)), rows.starts(rows.levels[0])
+        keys = _sampled(rows.cells(rows.levels[0], outermost))
+        same_keys, digests = self._by_keys[size, self._runs.family(rows.run), keys], _sampled_digests(rows)
+        if digests:
+            candidates = [*self._by_digests[size, digests], *same_keys.get(None, ())]
+        else:
+            candidates = [first for firsts in same_keys.values() for first in firsts]
+        for first in sorted(candidates, key=self._places.__getitem__):
+            other = self._runs.observations(first)
+            if Matcher(self._runs, [rows, other], same_items=False).match(rows, other).complete:
+                return first
+        self._places[run_id], self._sizes[run_id] = len(self._places), size
+        self._by_digests[size, digests].append(run_id)
+        same_keys.setdefault(digests, []).append(run_id)
+        return run_id
+
+
+def _sampled(texts: pa.Array) -> tuple[str, ...]:
+    places = np.arange(len(texts) - 1, -1, -(len(texts) // _MOST_SAMPLED + 1))
+    return tuple(map(str, taken(texts, places).to_pylist()))
+
+
+def _sampled_digests(rows: Observations) -> tuple[str, ...] | None:
+    """A few of a run's distinct digests, or None unless every item has one."""
+    if ITEM_DIGEST not in rows.types:
+        return None
+    [codes], labels = joint_codes([rows.column(ITEM_DIGEST)])
+    of_items = np.unique(np.maximum.reduceat(codes, rows.starts(rows.run.item))).astype(np.int64)
+    return _sampled(taken(labels, of_items)) if of_items[0] >= 0 else None
 
 
 def same_columns(a: Observations, b: Observations, names: Sequence[str]) -> bool:
