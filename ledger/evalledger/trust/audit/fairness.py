@@ -1,22 +1,21 @@
 """Checks that numbers which stand side by side can be compared."""
 
 import json
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from itertools import combinations, pairwise
+from itertools import pairwise
 
 from evalledger.engine.definition import stored_definition
 from evalledger.engine.runs import Runs
-from evalledger.errors import DamageError, ErasedError, InputError, listing
+from evalledger.errors import DamageError, InputError, listing
 from evalledger.pairing.content import filter_content, name_of, policy_content, rule_content
-from evalledger.pairing.matching import Matcher
+from evalledger.pairing.matching import Populations
 from evalledger.statistics.derived.statistic import compared_within, innermost
 from evalledger.statistics.reconstruct import Reconstructor
 from evalledger.statistics.registry import statistic_of
-from evalledger.store import Store, Stored
+from evalledger.store import Stored
 from evalledger.trust.audit.scope import Citation, Fault, Scope, grouped, named
 from evalledger.views.wording import counted
 from evalledger_schemas.base import Record, split_version
@@ -51,7 +50,7 @@ class _CitedColumn:
 
 def side_by_side(scope: Scope) -> Iterator[Fault]:
     """Check each column for mixed evaluators, for unequal populations, budgets or sizes, and for a fragile order."""
-    populations = _Populations(scope.store)
+    populations = Populations(Runs(scope.store))
     for column in _columns_of(scope):
         yield from _mixed_evaluators(scope, column)
         if statistic_of(column.cells[0].record).is_between_sets:
@@ -150,51 +149,30 @@ def _odd_pair(
     """
     distinct = {key: same[0] for key, same in grouped(cells, lambda cell: (cell.system, trait(cell))).items()}
     traits = {
-        system: {value for _, value in keys} for system, keys in grouped(distinct, lambda key: key[0]).items()
+        system: frozenset(value for _, value in keys)
+        for system, keys in grouped(distinct, lambda key: key[0]).items()
     }
     every = {value for _, value in distinct}
     if len(every) == 1 or (len(traits) > 1 and all(values == every for values in traits.values())):
         return None
     families = {key: family(cell) for key, cell in distinct.items()}
-    for a, b in combinations(distinct, 2):
-        if a[1] != b[1] and (
-            families[a] == families[b] or (a[1] not in traits[b[0]] and b[1] not in traits[a[0]])
-        ):
-            return distinct[a], distinct[b]
+    mixed = {
+        name for name, keys in grouped(distinct, families.get).items() if len({key[1] for key in keys}) > 1
+    }
+    trait_sets = set(traits.values())
+
+    @cache
+    def unshared(values: frozenset[Hashable]) -> set[Hashable]:
+        """Those of a system's traits that are lacking in some system with a trait of its own."""
+        return {value for others in trait_sets if not others <= values for value in values - others}
+
+    for a in (key for key in distinct if families[key] in mixed or key[1] in unshared(traits[key[0]])):
+        for b in distinct:
+            if a[1] != b[1] and (
+                families[a] == families[b] or (a[1] not in traits[b[0]] and b[1] not in traits[a[0]])
+            ):
+                return distinct[a], distinct[b]
     return None
-
-
-class _Populations:
-    """Groups runs by the items that they were asked for."""
-
-    def __init__(self, store: Store) -> None:
-        self._runs = Runs(store)
-        self._found: dict[str, str] = {}
-        self._firsts: dict[int, list[str]] = defaultdict(list)
-
-    def of(self, run_id: str) -> str:
-        """The id of the first run that was asked for exactly the same items."""
-        if run_id not in self._found:
-            try:
-                self._found[run_id] = self._first_like(run_id)
-            except (DamageError, ErasedError):  # The audit reports either.
-                self._found[run_id] = next(iter(self._found.values()), run_id)
-        return self._found[run_id]
-
-    def size(self, run_id: str) -> int:
-        """The number of items that a run was asked for."""
-        first = self.of(run_id)
-        return next((size for size, firsts in self._firsts.items() if first in firsts), 0)
-
-    def _first_like(self, run_id: str) -> str:
-        rows = self._runs.observations(run_id)
-        firsts = self._firsts[len(rows.starts(rows.run.item))]
-        for first in firsts:
-            other = self._runs.observations(first)
-            if Matcher(self._runs, [rows, other], same_items=False).match(rows, other).complete:
-                return first
-        firsts.append(run_id)
-        return run_id
 
 
 def _uneven(
@@ -252,7 +230,7 @@ def _is_on_one_roster(scope: Scope, column: _CitedColumn) -> bool:
     )
 
 
-def _unequal_populations(scope: Scope, column: _CitedColumn, populations: _Populations) -> Iterator[Fault]:
+def _unequal_populations(scope: Scope, column: _CitedColumn, populations: Populations) -> Iterator[Fault]:
     condition = cache(filter_content)
     datasets, one_roster = _families(scope, "dataset"), _is_on_one_roster(scope, column)
 
