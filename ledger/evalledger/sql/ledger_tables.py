@@ -158,7 +158,8 @@ class LedgerTables:
     def _load_observations(self) -> None:
         """One scan for each metric and set of levels, so that a filter on the metric or the run reads no other rows."""
         runs = [run for run in schema.readable_runs(self._catalog) if run.record.metrics]
-        files, levels = _checked_files(self._store, self._catalog, runs), schema.levels_of(runs)
+        files = _checked_files(self._store, self._catalog, runs)
+        levels = tuple(dict.fromkeys(level for run in runs for level in run.record.levels))
         alike: dict[tuple[str, tuple[str, ...], bool], list[Stored[Run]]] = defaultdict(list)
         for run in runs:
             stored = self._catalog.table(run.record.evidence).columns

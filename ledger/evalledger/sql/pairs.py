@@ -122,8 +122,10 @@ def paired_rows(
 
 def partners(chain: Chain, one: Keys, other: Keys) -> str | None:
     """A CTE that gives the other side's keys for each of one side's, row for row. None if the two are the same."""
-    if one.levels == other.levels and np.array_equal(*align([one.cells(), other.cells()]).ids):
-        return None
+    if one.levels == other.levels:
+        ids = align([one.cells(), other.cells()]).ids
+        if np.array_equal(ids[0], ids[1]):
+            return None
     every = np.arange(len(one.rows))
     rows = [f"{ours}, {theirs}" for ours, theirs in zip(one.texts(every), other.texts(every), strict=True)]
     columns = [*_numbered("one", one.levels), *_numbered("other", other.levels)]

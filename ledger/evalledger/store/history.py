@@ -189,8 +189,7 @@ class EventLog:
 
     def latest(self, key: str, event_type: type[E]) -> E | None:
         """The newest event under a key, if there is one."""
-        found = self.events(key, event_type)
-        return found[-1][1] if found else None
+        return next(self.newest(key, event_type), None)
 
     def full_index(self) -> Index:
         """An index of every entry that was read."""

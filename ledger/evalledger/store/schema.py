@@ -359,7 +359,7 @@ def walk_macro(name: str) -> str:
 
 
 def run_files() -> str:
-    """Each run that was not erased, with its `id`, its name as `run`, `current`, `levels`, `metrics` and `file`.
+    """Each unerased run, with its `id`, its name as `run`, `current`, `levels`, `metrics`, `file` and `rows`.
 
     `place` and `time` are those of the commit that added it.
     """
@@ -368,6 +368,7 @@ def run_files() -> str:
         SELECT added.id, added.name AS run, holders.id IS NOT NULL AS current,
             json_extract_string(body, '$.levels[*]') AS levels,
             json_extract_string(body, '$.metrics[*]') AS metrics, {_at("said", "file")} AS file,
+            {_at("said", "table.rows", WHOLE)} AS rows,
             commits.place, CAST(commits.event ->> 'time' AS TIMESTAMPTZ) AS time
         FROM {_added("run")} LEFT JOIN {_holders("run")} USING (id)
             JOIN {_said("evidence")} AS said ON said.id = (body ->> 'evidence')
@@ -414,11 +415,6 @@ def read_parquet(paths: str, *options: str) -> str:
     return (
         f"read_parquet({', '.join([paths, 'hive_partitioning = false', 'union_by_name = true', *options])})"
     )
-
-
-def levels_of(runs: Sequence[Stored[Run]]) -> tuple[str, ...]:
-    """The levels that have a column in `observations`: those of the runs with a metric."""
-    return tuple(dict.fromkeys(level for run in runs if run.record.metrics for level in run.record.levels))
 
 
 def readable_runs(catalog: Catalog) -> list[Stored[Run]]:

@@ -12,15 +12,15 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import duckdb
 
 from evalledger.errors import StorageError
 from evalledger.expressions.engine import SETTINGS, cause
 from evalledger.expressions.quoting import identifier, literal
-from evalledger.identity import Stored
 from evalledger.store import files, schema
-from evalledger.store.catalog import Catalog
+from evalledger.store.catalog import Catalog, natural_order
 from evalledger.store.journal import EVIDENCE, FORMAT_FILE, JOURNAL, SNAPSHOT_FILE, entry_name, tool
 from evalledger.store.schema import FILE, REAL, RECONSTRUCT, TEXT
 from evalledger.store.stamps import LONGEST_TAIL, MOST_DIRECT_METRICS, Stamp, layout, save_stamp
@@ -137,9 +137,26 @@ def _observations(stamp: Stamp) -> str:
     return schema.observations_view([f"({listed} {' UNION ALL '.join(parts)})"], stamp.levels)
 
 
-def _run_views(catalog: Catalog, runs: list[Stored[Run]]) -> Iterator[str]:
+class _CurrentRun(NamedTuple):
+    id: str
+    run: str
+    place: int
+    rows: int
+    levels: list[str]
+    metrics: list[str]
+
+
+def _current_runs(connection: duckdb.DuckDBPyConnection) -> list[_CurrentRun]:
+    """In order of their names. The catalog would read every entry again for these."""
+    query = f"SELECT {', '.join(_CurrentRun._fields)} FROM ({schema.run_files()}) WHERE current"
+    runs = map(_CurrentRun._make, connection.execute(query).fetchall())
+    return sorted(runs, key=lambda run: natural_order(run.run))
+
+
+def _run_views(catalog: Catalog, runs: list[_CurrentRun]) -> Iterator[str]:
     taken: set[str] = set()
-    for run in sorted(runs, key=lambda run: catalog.commit_of(run.id).place)[-MOST_VIEWS:]:
+    for newest in sorted(runs, key=lambda run: run.place)[-MOST_VIEWS:]:
+        run = catalog.get(newest.id, Run)
         # DuckDB ignores case in names.
         name = run.id if run.label.lower() in taken else run.label
         taken.add(name.lower())
@@ -188,30 +205,31 @@ def fill_snapshot(
 ) -> Stamp:
     """Create the schema in the connection's current database. `earlier` is that of a snapshot attached as such."""
     history = catalog.history
-    runs = schema.readable_runs(catalog)
-    rows: Counter[str] = Counter()
-    for run in runs:
-        rows.update(dict.fromkeys(run.record.metrics, catalog.table(run.record.evidence).rows))
-    stamp = Stamp(
-        history.head,
-        history.head_hash,
-        history.format.ledger,
-        str(root),
-        layout(),
-        schema.levels_of(runs),
-        tuple(metric for metric, _ in rows.most_common(MOST_DIRECT_METRICS)),
-    )
     connection.execute("CREATE SCHEMA journal; CREATE SCHEMA run")
     connection.execute(f"CREATE TABLE journal.compacted ({schema.EVENT_COLUMNS})")
     if earlier:
         connection.execute("INSERT INTO journal.compacted FROM earlier.journal.compacted")
     for statement in schema.insertions(history, "journal.compacted", earlier.place if earlier else 0):
         connection.execute(statement)
+    # DuckDB binds a view as it is created. This stand-in, and those below, spare it from reading the ledger's files.
+    connection.execute("CREATE VIEW journal.events AS FROM journal.compacted")
+    runs = _current_runs(connection)
+    rows: Counter[str] = Counter()
+    for run in runs:
+        for metric in run.metrics:
+            rows[metric] += run.rows
+    stamp = Stamp(
+        history.head,
+        history.head_hash,
+        history.format.ledger,
+        str(root),
+        layout(),
+        tuple(dict.fromkeys(level for run in runs if run.metrics for level in run.levels)),
+        tuple(metric for metric, _ in rows.most_common(MOST_DIRECT_METRICS)),
+    )
     no_runs = _typed_nulls({"run": TEXT, "levels": schema.TEXTS, "metrics": schema.TEXTS, "path": TEXT})
     no_reconstruct = "reconstruct() needs evalledger. Use evl sql, or Ledger.connect() in Python."
     statements = [
-        # DuckDB binds a view as it is created. These stand-ins spare it from reading the ledger's files for each.
-        "CREATE VIEW journal.events AS FROM journal.compacted",
         f"CREATE MACRO journal.cells(files) AS TABLE {_typed_nulls({FILE: TEXT, ' other': TEXT})}",
         f"CREATE MACRO journal.run_paths(wanted) AS TABLE {no_runs}",
         f"CREATE MACRO {_RUN_ROWS} AS TABLE SELECT unnest(run_columns)",
