@@ -40,14 +40,14 @@ CATALOG = [
 ]
 MEAN = "SELECT run, avg(value) FROM observations GROUP BY run"
 TIMED = """
-import resource, sys, time
+import time
 {setup}
 def once():
     start = time.perf_counter()
     assert len({call}) == {runs}
     return time.perf_counter() - start
 first, best = once(), min(once() for _ in range(4))
-print(first, best, next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
+print("", first, best, next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
 """
 WRITER = """
 import sys
@@ -155,7 +155,7 @@ def grouped_mean(root):
     print(f"A mean for each of {RUNS:,} runs of {ROWS:,} rows: first time, best time, peak memory")
     for way, (setup, call) in ways.items():
         script = TIMED.format(setup=setup, call=call, runs=RUNS)
-        first, best, peak = map(float, run_process(sys.executable, "-c", script).split())
+        first, best, peak = map(float, run_process(sys.executable, "-c", script).split()[-3:])
         print(f"  {way:13} {first:.3f} s  {best:.3f} s  {peak / 1024:.0f} MB")
 
 

@@ -41,7 +41,10 @@ def test_a_sound_ledger_passes_wherever_it_is_moved(study, evl):
 
 
 @pytest.mark.parametrize("pattern", ["format.json", "journal/*1.json", "journal/*2.json", "evidence/*"])
-def test_a_flipped_byte_anywhere_fails_and_yields_no_number(study, pattern):
+def test_a_flipped_byte_anywhere_fails_and_yields_no_number(study, pattern, monkeypatch):
+    # Checking ledger.duckdb again for each byte would take minutes.
+    (study.path / "ledger.duckdb").unlink()
+    monkeypatch.setattr("evalledger.store.store.mend_snapshot", lambda *_: None)
     [path] = study.path.glob(pattern)
     sound = path.read_bytes()
     for at in range(len(sound)):
