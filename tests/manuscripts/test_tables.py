@@ -150,6 +150,13 @@ def test_a_sentence_is_checked_against_the_cells_that_it_names(ledger, sentence,
     assert all(right in error.message for error in found)
 
 
+def test_figures_beyond_floats_are_left_unchecked(ledger):
+    assert (
+        errors("p.md", f"On Cars we beat Base by 1.0e-400 points.\n\n{TABLE.replace('+4.7', '1.0e400')}")
+        == []
+    )
+
+
 def test_a_paper_is_audited_without_a_ledger(evl):
     write(
         "p.md", f"Momentum is 0.9, and FVD falls from 412 to 287 in 2024.\n\n{TABLE.replace('56.9', '57.9')}"

@@ -37,6 +37,8 @@ _SUMMARIES: dict[str, Callable[[list[float]], float]] = {
 _SURE_GAIN = re.compile(r"(?i)[Δ∆△%]|impr|\b(?:delta|gains?|difference|change|increase|decrease|speed-?up)\b")
 _SIGNED = re.compile(r"[-+−–]")
 _NEAREST = 14
+_PATIENCE = 4
+"""How many more misses than fits a way may have before it is given up."""
 _MOST_LINES = 200
 _LEAST_BITS, _LEAST_BITS_UNLABELLED = 2.0, 14.0
 _NOISE = 1e-9
@@ -115,7 +117,7 @@ def _tried(targets: Sequence[tuple[Occurrence, T]], way: Way[T], *, either_sign:
             continue
         if (miss := expected.miss(shown, signed=not either_sign)) > 1:
             pattern.misses.append((shown, expected, place))
-            if len(pattern.misses) > most_misses:
+            if len(pattern.misses) > min(most_misses, _PATIENCE + len(pattern.fits)):
                 return None
         elif miss:
             pattern.near.append((shown, expected, place))
@@ -226,6 +228,11 @@ def _noted(entries: Iterable[Entry]) -> list[tuple[Occurrence, Entry]]:
     ]
 
 
+def _is_marked_as_gain(shown: Occurrence) -> bool:
+    start, end = shown.figure.span
+    return bool(re.search(r"[-+−–↑↓%×]", shown.surroundings.text[max(0, start - 2) : end + 1]))
+
+
 def _crossing(entry: Entry, line: Line) -> Line:
     return entry.column if entry.row is line else entry.row
 
@@ -311,15 +318,15 @@ Reference = Callable[[Entry], Entry | None]
 def _gain_lines(table: Table) -> Iterator[tuple[str, _Pattern[Entry]]]:
     for lines, crossing in table.axes:
         for target in filter(_may_be_gain, lines[:_MOST_LINES]):
-            place = lines.index(target)
+            away = {line: at - lines.index(target) for at, line in enumerate(lines[:_MOST_LINES])}
             # What comes before a gain is likelier its source than what follows.
             nearest = sorted(
                 (
                     line
-                    for line in lines
+                    for line in away
                     if line is not target and (not is_gain(line) or line.leaf != target.leaf)
                 ),
-                key=lambda line: (away := place - lines.index(line)) * (1 if away > 0 else -2.5),
+                key=lambda line: max(-away[line], 2.5 * away[line]),
             )
             entries = target.entries.values()
             for targets in (_targets(target), _noted(entries)):
@@ -416,10 +423,16 @@ def _gains_in_cells(table: Table) -> Iterator[tuple[str, _Pattern[Entry]]]:
         ),
     ]
     settled: set[Occurrence] = set()
-    for group in groups[: 2 * _MOST_LINES]:
+    for place, group in enumerate(groups[: 2 * _MOST_LINES]):
+        if place > 3 * _NEAREST and not settled:  # they are something else, such as spreads
+            return
         targets = _noted(group)
         if len(targets) < 2 or settled.issuperset(shown for shown, _ in targets):
             continue
-        if pattern := _established(targets, ways, _LEAST_BITS + 1, either_sign=True):
+        # A sign or an arrow says that it is a gain. A bare figure in brackets is more often a spread.
+        marked = 2 * sum(map(_is_marked_as_gain, (shown for shown, _ in targets))) > len(targets)
+        if pattern := _established(
+            targets, ways, _LEAST_BITS + 1 if marked else _LEAST_BITS_UNLABELLED, either_sign=True
+        ):
             settled.update(shown for shown, _ in pattern.fits)
             yield "wrong-gain", pattern

@@ -5,6 +5,7 @@ They are found by their labels, abbreviated as people do. A value is read or com
 
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -127,8 +128,12 @@ class Candidates:
     def all(self) -> list[Candidate]:
         """Where several fit equally, an earlier one is preferred."""
         catalog = self.catalog
-        current = {binding.id for binding in catalog.bindings(NumberRecord)}
         named = [number for number in catalog.every(NumberRecord) if number.record.name]
+        # Only a name that several numbers have had can have moved.
+        holders = Counter(number.record.name for number in named)
+        current = {
+            number.id for number in named if holders[number.record.name] == 1 or catalog.is_current(number.id)
+        }
         claims = [catalog.get(claim.id, NumberRecord) for claim in catalog.current(Claim)]
         listed = {number.id for number in (*named, *claims)}
         extra = {number.id: number for number in self._cited if number.id not in listed}

@@ -106,7 +106,9 @@ class Claims:
                 higher = usual_direction(line.label) is not False if higher is None else higher
                 rivals = [ranked[other] for other in line.entries.values() if other in ranked]
                 if mark == "tied" and (line, higher) not in ties:
-                    ties[line, higher] = self._ties(rivals, higher=higher)
+                    ties[line, higher] = self._ties(
+                        [rival for rival in rivals if rival.entry.shown.binding], higher=higher
+                    )
                 problem = (
                     _untied(ties[line, higher][entry])
                     if mark == "tied"

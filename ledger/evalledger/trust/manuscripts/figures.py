@@ -189,16 +189,22 @@ class Occurrence:
     @cached_property
     def value(self) -> float:
         """The number that it shows."""
-        return _finite(self.figure.printed.value) if self.figure.printed else math.nan
+        return float(self._usable.value) if self._usable else math.nan
 
     @cached_property
     def slack(self) -> float:
         """How far from it a value may be and still round to it."""
-        return _finite(self.figure.printed.last_digit) / 2 if self.figure.printed else math.nan
+        return float(self._usable.last_digit) / 2 if self._usable else math.nan
 
-
-def _finite(number: Fraction) -> float:
-    return float(number) if abs(number) < 10**150 else math.nan
+    @cached_property
+    def _usable(self) -> Printed | None:
+        """None if it is too large or too small for arithmetic in floats."""
+        printed = self.figure.printed
+        return (
+            printed
+            if printed and printed.last_digit > 1e-100 and abs(printed.value) + printed.last_digit < 1e100
+            else None
+        )
 
 
 @dataclass

@@ -28,6 +28,7 @@ from evalledger_schemas.records import NumberRecord
 _ABOUT_EQUAL = 0.25
 _CLEARLY_MORE = 0.55
 _LEAST_BITS = 6
+_SMALL_TABLE = 200
 _GENERIC_METRICS = frozenset(("score", "value", "result", "metric", "correct", "passed", "success", "reward"))
 _COUNT_LABEL = re.compile(r"(?i)#|\b(?:n|num|no|count|size)\b")
 
@@ -104,6 +105,7 @@ class TableMatch:
         self._unlabelled = {line for line in lines if not self._scores[line].any()}
         self._caption = np.zeros(0)
         self._cells: dict[Entry, _Cell] = {}
+        self._by_line: dict[Line, list[_Cell]] = {}
         self._votes: dict[Line, dict[int, float]] = {}
         self.traces: dict[Occurrence, Trace] = {}
 
@@ -137,13 +139,16 @@ class TableMatch:
     def _choose(self) -> None:
         entries = self._table.entries
         labelled = [entry for entry in entries if not self._unlabelled.issuperset((entry.row, entry.column))]
-        self._cells = {entry: self._cell(entry, self._allowed(entry)) for entry in labelled}
+        self._place({entry: self._cell(entry, self._allowed(entry)) for entry in labelled})
         self._vote()
-        for entry in entries:
-            if entry not in self._cells and (alike := self._of_same_metric(entry)).size:
-                self._cells[entry] = self._cell(entry, alike)
-        if len(self._cells) > len(labelled):
+        others = ((entry, self._of_same_metric(entry)) for entry in entries if entry not in self._cells)
+        if unplaced := {entry: self._cell(entry, alike) for entry, alike in others if alike.size}:
+            self._place(self._cells | unplaced)
             self._vote()
+        if len(self._cells) > _SMALL_TABLE and 10 * sum(
+            cell.explained for cell in self._cells.values()
+        ) < len(self._cells):
+            return  # it will not match, and looking for misplaced values costs most where all are wrong
         self._yield_to_surer_labels()
         for (
             row
@@ -181,7 +186,13 @@ class TableMatch:
         return _Cell(entry, current, shown[~superseded[shown]].tolist(), shown[superseded[shown]].tolist())
 
     def _on(self, line: Line) -> list[_Cell]:
-        return [self._cells[entry] for entry in line.entries.values() if entry in self._cells]
+        return self._by_line.get(line, [])
+
+    def _place(self, cells: dict[Entry, _Cell]) -> None:
+        self._cells = cells
+        self._by_line = {
+            line: [cells[entry] for entry in line.entries.values() if entry in cells] for line in self._scores
+        }
 
     def _neighbours(self, entry: Entry) -> list[_Cell]:
         return [
@@ -316,7 +327,8 @@ class TableMatch:
             and (self._caption[cell.chosen[0]] or not words_in(self._table.caption))
             for cell in explained
         )
-        in_supported = [cell for cell in cells if all(map(self._support, cell.lines))]
+        supported = {line for cell in self._cells.values() if cell.explained for line in cell.lines}
+        in_supported = [cell for cell in cells if supported.issuperset(cell.lines)]
         return (
             enough
             and evidence >= _LEAST_BITS
