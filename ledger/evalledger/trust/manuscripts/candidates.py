@@ -307,21 +307,19 @@ class Candidates:
             self._stored[candidate] = self.catalog.get(number_id, NumberRecord)
         return self._stored[candidate]
 
-    def _inverted(self, texts_of: Callable[[Candidate], Iterable[str]]) -> dict[str, dict[str, Indices]]:
+    @cached_property
+    def _by_word(self) -> dict[str, dict[str, Indices]]:
         """The candidates that have each word, by its first letter."""
         holders: dict[str, list[int]] = {}
         for index, candidate in enumerate(self.all):
-            for text in texts_of(candidate):
+            # Many names share few parts, and each part is spelt once.
+            for text in set("/".join((*candidate.names, *candidate.topics)).split("/")):
                 holders.setdefault(text, []).append(index)
         words: dict[str, dict[str, list[int]]] = {}
         for text, indices in holders.items():
             for word in _spellings(text):
                 words.setdefault(word.lstrip("=")[0].casefold(), {}).setdefault(word, []).extend(indices)
         return {letter: {word: np.array(at) for word, at in found.items()} for letter, found in words.items()}
-
-    @cached_property
-    def _by_word(self) -> dict[str, dict[str, Indices]]:
-        return self._inverted(lambda candidate: (*candidate.names, *candidate.topics))
 
     def _matches(self, typed: str, taken: frozenset[str] = frozenset()) -> Scores:
         """How surely each candidate has a label's word."""
