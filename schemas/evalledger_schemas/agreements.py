@@ -11,6 +11,8 @@ Coefficient = Literal[
     "fleiss_kappa",
     "raw_agreement",
     "cohen_kappa",
+    "sensitivity",
+    "specificity",
     "pearson",
     "spearman",
     "bias",
@@ -24,6 +26,8 @@ TITLES: dict[Coefficient, str] = {
     "fleiss_kappa": "Fleiss' kappa",
     "raw_agreement": "Raw agreement",
     "cohen_kappa": "Cohen's kappa",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
     "pearson": "Pearson's correlation",
     "spearman": "Spearman's correlation",
     "bias": "Bias",
@@ -172,6 +176,12 @@ class Against(Model):
     limits: tuple[float, float] | None = None
     """Bland and Altman's limits of agreement: the bias, less and plus 1.96 sd."""
     cohen_kappa: float | None = None
+    sensitivity: float | None = None
+    """For two answers: of the units to which the other side gave the positive one, the share where this side did."""
+    specificity: float | None = None
+    """The same for the negative answer."""
+    positive: str | None = None
+    """The answer that counts as positive."""
     confusion: dict[str, dict[str, int]] = {}
     """For categories: by this side's answer, then the other's."""
     conflicts: tuple[Conflict, ...] = ()

@@ -75,8 +75,14 @@ def write_among(chain: Chain, responses: str, statistic: Coefficient, scale: Sca
     _result(chain, "Krippendorff's alpha.", alpha, items)
 
 
+def write_recall(chain: Chain, pairs: str, answer: float) -> None:
+    """Write the sensitivity or the specificity, given the positive or the negative answer."""
+    share = f"count(*) FILTER (x = y AND y = {literal(answer)}) / count(*) FILTER (y = {literal(answer)})"
+    _result(chain, "Where the other side gave this answer, how often this side did.", share, pairs)
+
+
 def write_against(chain: Chain, pairs: str, statistic: Coefficient, scale: Scale, gaps: Floats) -> None:
-    """Write any coefficient of pairs. `gaps` are the ledger's x - y, whose sizes say how to add them exactly."""
+    """Write any other coefficient of pairs. `gaps` are the ledger's x - y, whose sizes say how to add them exactly."""
     match statistic:
         case "pearson" | "spearman":
             place = _midrank if statistic == "spearman" else _from_lowest

@@ -1,4 +1,4 @@
-"""Standalone queries for differences, agreement and paired distances: what each reads, and how its rows pair."""
+"""Standalone queries for the statistics that set rows side by side: what each reads, and how its rows pair."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -15,7 +15,7 @@ from evalledger.engine.runs import Runs
 from evalledger.errors import InputError
 from evalledger.expressions.quoting import identifier, literal
 from evalledger.expressions.sql_text import Chain, over, select
-from evalledger.sql.agreement import write_against, write_among
+from evalledger.sql.agreement import write_against, write_among, write_recall
 from evalledger.sql.dialect import QueryInputs
 from evalledger.sql.pairs import (
     Keys,
@@ -24,11 +24,13 @@ from evalledger.sql.pairs import (
     paired_rows,
     paired_values,
     partners,
+    same_keys,
     side_by_side,
     write_difference,
 )
 from evalledger.sql.rows import counted_rows, read_table, timed_rows
 from evalledger.sql.standalone import QueryWriter
+from evalledger.statistics.agreement.against import binary_answers
 from evalledger.statistics.agreement.answers import Codebook, ResponseSource, codebook, responses
 from evalledger.statistics.agreement.pairs import PairedSources
 from evalledger.statistics.protocol import Inputs, Locate
@@ -39,6 +41,7 @@ from evalledger_schemas.rules import Aggregation, Rule
 if TYPE_CHECKING:
     from evalledger.pairing.paired import Difference
     from evalledger.statistics.agreement.result import AgreementRequest
+    from evalledger.statistics.corrected.items import Correction, LabelledItems
     from evalledger.statistics.distance.measuring import PreparedReference
     from evalledger.statistics.distance.samples import Samples
 
@@ -153,9 +156,122 @@ def _against_query(
         joined = side_by_side(units, [side.levels for side in keys], partners(chain, *keys))
         body = select([f"one.{value} AS x", f"other.{value} AS y"], joined)
         both = chain.add("pairs", f"Both values of each {keys[0].levels[-1]}.", body)
-        write_against(chain, both, request.statistic, request.scale, pairs.x - pairs.y)
+        if request.statistic in ("sensitivity", "specificity") and (answers := binary_answers(book, pairs)):
+            write_recall(chain, both, answers[request.statistic == "sensitivity"])
+        else:
+            write_against(chain, both, request.statistic, request.scale, pairs.x - pairs.y)
 
     return _query(inputs, record, locate, dialect, sources.wholes, write)
+
+
+def _labelled_items(writer: QueryWriter, label: str, items: "LabelledItems") -> str:
+    """A CTE with each item's keys, its `weight`, the `judge`'s score, the `people`'s, and whether it is `filled`."""
+    part = writer.chain.for_part(label)
+    run, value = items.run, part.column("value")
+    levels, path = items.judge.source.levels, items.judge.source.path(run.level)
+    keys, item = [*map(identifier, levels)], [*map(identifier, path)]
+    weight, judge, people, filled = map(part.column, ("weight", "judge", "people", "filled"))
+    (whole,), of_judge = run.whole.components, writer.chain.for_part(f"{label}_judge")
+    wanted = writer.inputs(whole, {})
+    rows = counted_rows(of_judge, wanted, writer.source(of_judge, wanted), keys)
+    rows = paired_rows(of_judge, "chosen", rows, Keys.counted(whole), Keys.counted(items.judge), None)
+    below = range(levels.index(items.judge.estimate.unit) + 1, len(levels))
+    share = " / ".join(["1", *(f"greatest(count(DISTINCT {keys[at]}) {over(keys[:at])}, 1)" for at in below)])
+    body = select([*item, value, f"{share} AS {weight}"], rows)
+    rows = of_judge.add("weighed", "Each row's share of its unit.", body)
+    columns = [*item, f"fsum({weight}) AS {weight}", f"fsum({weight} * {value}) / fsum({weight}) AS {judge}"]
+    scored = of_judge.add("items", "The judge's score of each item.", select(columns, rows, group_by=item))
+    firsts = items.judge.source.starts(run.level)[items.numbers]
+    failed = Keys(items.judge.source, firsts, path).texts(items.scores.filled)
+    is_filled = " OR ".join(f"row({', '.join(f'one.{key}' for key in item)}) = row({key})" for key in failed)
+
+    (answers,) = run.answers.components
+    side = Side(
+        writer.chain.for_part(f"{label}_people"), replace(writer.inputs(answers, {}), paired=True), run.people
+    )
+    (labels,) = paired_values(writer, [side], [writer.source(side.part, side.inputs)], exact=True, units=True)
+    columns = [*(f"one.{key}" for key in (*item, weight, judge)), f"other.{value} AS {people}"]
+    body = select(
+        [*columns, f"{is_filled or 'false'} AS {filled}"],
+        f"{scored} AS one LEFT JOIN {labels} AS other ON {same_keys('one', 'other', path)}",
+    )
+    return part.add("labelled", "Each item, with the people's score if it has one.", body)
+
+
+def _write_corrected(part: Chain, items: str, largest_lambda: float) -> str:
+    """A CTE whose `value` is the PPI++ mean of such items."""
+    weight, judge, people, filled = map(part.column, ("weight", "judge", "people", "filled"))
+    columns = [
+        f"{weight} AS w",
+        f"{judge} - favg({judge}) FILTER (NOT {filled}) OVER () AS f",
+        f"{people} AS y",
+    ]
+    columns += [
+        f"{judge} AS fill",
+        f"NOT {filled} AS scored",
+        f"NOT {filled} AND {people} IS NOT NULL AS labelled",
+    ]
+    centred = part.add("centred", "A shift of the judge's scores changes nothing.", select(columns, items))
+
+    def mean(of: str, where: str) -> str:
+        return f"fsum(w * {of}) FILTER ({where}) / fsum(w) FILTER ({where})"
+
+    figures = {
+        "n": "count(*) FILTER (labelled)",
+        "m": "count(*) FILTER (scored)",
+        "people": mean("y", "labelled"),
+        "gap": f"{mean('f', 'scored AND NOT labelled')} - {mean('f', 'labelled')}",
+        "covariance": f"{mean('y * f', 'labelled')} - {mean('y', 'labelled')} * {mean('f', 'labelled')}",
+        "variance": f"{mean('f * f', 'scored')} - pow({mean('f', 'scored')}, 2)",
+        "share": "fsum(w) FILTER (scored) / fsum(w)",
+        "fills": "coalesce(fsum(w * fill) FILTER (NOT scored), 0) / fsum(w)",
+    }
+    body = select([f"{text} AS {name}" for name, text in figures.items()], centred)
+    moments = part.add(
+        "moments", "`gap` is the judge's mean of the unlabelled items, less that of the labelled.", body
+    )
+    tuned = (
+        f"least(greatest(covariance / variance * (m - 1) / m * (m - n) / m, 0), {literal(largest_lambda)})"
+    )
+    value = f"fills + share * (people + CASE WHEN m > n AND variance > 0 THEN gap * {tuned} ELSE 0 END)"
+    return part.add(
+        "corrected", "The people's mean, plus lambda times the gap.", select([f"{value} AS value"], moments)
+    )
+
+
+def corrected_query(
+    inputs: Inputs, record: NumberRecord, correction: "Correction", locate: Locate | None, dialect: str
+) -> str | None:
+    """The query of a corrected mean or difference. There is none where items are matched by digest."""
+    sides, scores = correction.sides, correction.scores
+    path = sides[-1].judge.source.path(sides[-1].run.level)
+    if not correction.same_keys:
+        return None
+
+    def write(writer: QueryWriter) -> None:
+        chain = writer.chain
+        labels = ["a", "b"] if sides[1:] else ["run"]
+        parts = [*map(chain.for_part, labels)]
+        items = [_labelled_items(writer, label, side) for label, side in zip(labels, sides, strict=True)]
+        if len(scores) < len(sides):
+            columns = [f"other.{chain.column(name)}" for name in ("weight", "filled")]
+            columns += [
+                f"other.{name} - one.{name} AS {name}" for name in map(chain.column, ("judge", "people"))
+            ]
+            body = select(columns, side_by_side(items, [path, path], None))
+            parts, items = [chain], [chain.add("differences", "B minus A, item by item.", body)]
+        values = [
+            _write_corrected(part, source, side.largest_lambda)
+            for part, source, side in zip(parts, items, scores, strict=True)
+        ]
+        if values[1:]:
+            gap = f"(SELECT value FROM {values[1]}) - (SELECT value FROM {values[0]}) AS value"
+            chain.add("difference", "B minus A.", select([gap], None))
+
+    components = [
+        part for side in sides for part in (*side.run.whole.components, *side.run.answers.components)
+    ]
+    return _query(inputs, record, locate, dialect, components, write)
 
 
 def _sample_rows(runs: Runs, run_id: str, samples: "Samples") -> Component:

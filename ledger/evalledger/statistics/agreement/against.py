@@ -15,6 +15,7 @@ from evalledger.engine.summary import counts_and_coverage
 from evalledger.errors import InputError, notices
 from evalledger.pairing.paired import largest
 from evalledger.statistics.agreement.answers import (
+    Codebook,
     ResponseSource,
     Tally,
     are_categories,
@@ -50,6 +51,7 @@ _BINS = 10
 _MOST_POINTS = 100
 _CONFLICTS = 10
 _LIMIT = 1.96
+_POSITIVE = {"1", "true", "yes", "pass", "correct", "positive", "same"}
 _CONSTANT = "one side has the same value throughout"
 
 
@@ -99,6 +101,20 @@ def _reliability(confidence: Floats, outcome: Floats) -> tuple[ReliabilityBin, .
         for place, count in enumerate(np.bincount(places).tolist())
         if count
     )
+
+
+def binary_answers(book: Codebook, pairs: Pairs) -> tuple[float, float] | None:
+    """The negative answer and the positive, if there are only two.
+
+    Scores must be 0 and 1. Of two labels, the positive is the one that says yes, or else the codebook's last.
+    """
+    if not book.numbers:
+        return (0.0, 1.0) if all(np.isin(side, (0, 1)).all() for side in (pairs.x, pairs.y)) else None
+    labels = [label for label, number in book.numbers.items() if number != book.inadequate]
+    if len(labels) != 2:
+        return None
+    negative, positive = sorted(labels, key=lambda label: label.casefold() in _POSITIVE)
+    return book.numbers[negative], book.numbers[positive]
 
 
 class AgainstAnother:
@@ -153,6 +169,11 @@ class AgainstAnother:
             sd=sd,
             limits=None if bias is None or sd is None else (bias - _LIMIT * sd, bias + _LIMIT * sd),
             cohen_kappa=values.get("cohen_kappa"),
+            sensitivity=values.get("sensitivity"),
+            specificity=values.get("specificity"),
+            positive=self._book.text(answers[1])
+            if count and (answers := binary_answers(self._book, pairs))
+            else None,
             confusion=self._confusion(pairs) if "cohen_kappa" in statistics else {},
             conflicts=self._conflicts(pairs, _CONFLICTS if options.top is None else options.top)
             if count
@@ -194,6 +215,11 @@ class AgainstAnother:
             figures["cohen_kappa"] = resampler.figure(cohen_kappa(tally, groups), ALL_THE_SAME)
         if "cohen_kappa" in figures or labelled:
             figures |= category_figures(tally, resampler, labelled=labelled)
+        if answers := binary_answers(self._book, pairs):
+            rates: dict[Coefficient, float] = {"sensitivity": answers[1], "specificity": answers[0]}
+            for name, answer in rates.items():
+                absent = f"the other side never gave the answer {self._book.text(answer)}"
+                figures[name] = resampler.proportion(x == answer, y == answer, absent)
         if calibrated:
             unsteady = "a bootstrap would misstate its error"
             figures["brier"] = resampler.figure(weighted_mean(squared_errors(x, y), groups), "")

@@ -25,7 +25,7 @@ from evalledger.statistics.agreement.result import AgreementRequest, without
 from evalledger_schemas.levels import is_rater
 from evalledger_schemas.records import Run
 
-_OTHER_OUTPUT = "scoring:other_output"
+OTHER_OUTPUT = "scoring:other_output"
 _FOR_LABELS = ("majority", "unanimous", "disputed_excluded")
 
 
@@ -44,7 +44,7 @@ class Pairs:
     other_output: int
 
 
-class _ScoredItems:
+class ScoredItems:
     """One side's items, numbered in the whole run even for a slice. A *match* is a pair of items."""
 
     def __init__(self, whole: Evaluation, matched: MatchedRun) -> None:
@@ -64,9 +64,11 @@ class _ScoredItems:
         return rows_of(component.classified.observations, self._level, np.flatnonzero(chosen))
 
     def valued(self, component: Component) -> Mask:
+        """Which of the component's items have a value."""
         return component.estimate.sample.sizes(self._level) > 0
 
     def eligible(self, component: Component) -> Mask:
+        """Which of the component's items have an eligible row."""
         return component.classified.rows_besides(self._level, component.classified.losses.ineligible) > 0
 
     def matches_of(self, component: Component, chosen: Mask | slice = slice(None)) -> Mask:
@@ -82,6 +84,7 @@ class _ScoredItems:
         return marked[self.items(component)]
 
     def over(self, matches: Mask) -> Component:
+        """The whole run, cut down to the items of these matches."""
         component = self.whole.components[0]
         return replace(
             component,
@@ -111,12 +114,12 @@ class PairedSources:
         matched_runs = (match.a, match.b)
         filters = _filters(request.definition.where, rows)
         self._sides = [
-            _ScoredItems(
+            ScoredItems(
                 _evaluate(runs, request, sources[at], book, filters[at], matched_runs[at]), matched_runs[at]
             )
             for at in (0, 1)
         ]
-        self._unlike = _with_other_outputs(match)
+        self._unlike = with_other_outputs(match)
 
     @property
     def wholes(self) -> list[Component]:
@@ -149,7 +152,7 @@ class PairedSources:
         ]
         inadequate = sum(len(component.classified.losses.lost_as(INADEQUATE)) for component in components)
         unlike = self._sides[0].items_in(components[0], self._unlike)
-        components[0] = without(components[0], self._sides[0].rows(components[0], unlike), _OTHER_OUTPUT)
+        components[0] = without(components[0], self._sides[0].rows(components[0], unlike), OTHER_OUTPUT)
         one, other = (self._paired(components, side) for side in (0, 1))
         x, y, partners = (
             self._values(one, other) if one.estimate.steps else (np.empty(0), np.empty(0), NO_ROWS)
@@ -275,7 +278,7 @@ def _evaluate(
     return evaluation
 
 
-def _with_other_outputs(match: Match) -> Mask:
+def with_other_outputs(match: Match) -> Mask:
     """The matches for which the two sides name different outputs."""
     matched_runs = (match.a, match.b)
     if not all(OUTPUT_DIGEST in matched.whole.types for matched in matched_runs):

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evalledger.arrays import Floats, Integers, changes, sizes_of, totals_by
+from evalledger.arrays import Floats, Integers, Mask, changes, sizes_of, totals_by
 from evalledger.engine.uncertainty.design import MOST_GROUPS, ClusterGroups
+from evalledger.engine.uncertainty.intervals import quantile_of_t
 from evalledger_schemas.agreements import Figure
 from evalledger_schemas.numbers import Uncertainty
 
@@ -84,6 +85,29 @@ class Resampler:
         low, high = np.quantile(draws, self._tails(below, self._acceleration(statistic))).tolist()
         se = width * float((draws / width).std(ddof=1))
         return Figure(value=value, se=se, interval=(min(low, value), max(high, value)))
+
+    def proportion(self, hits: Mask, among: Mask, undefined: str) -> Figure:
+        """The share of hits among some units.
+
+        The interval takes in Wilson's, since a bootstrap of a few units with no miss among them shows no error.
+        """
+        totals = group_totals(self.groups, (hits & among).astype(float), among.astype(float))
+        found = self.figure(lambda times: quotient(times @ totals[:, 1], times @ totals[:, 2]), undefined)
+        if found.value is None or self._clusters == self._strata:
+            return found
+        count = float(among.sum())
+        if not found.interval:  # Nothing shows how alike a cluster's units are, so each cluster counts once.
+            count *= count / float(np.square(totals[:, 2]).sum())
+        share, z = found.value, quantile_of_t(math.inf, self._confidence)
+        centre, reach = (
+            share + z * z / (2 * count),
+            z * math.sqrt(share * (1 - share) / count + (z / count) ** 2 / 4),
+        )
+        ends = [(centre + side * reach) / (1 + z * z / count) for side in (-1, 1)] + [
+            share,
+            *(found.interval or ()),
+        ]
+        return Figure(value=share, se=found.se, interval=(max(min(ends), 0.0), min(max(ends), 1.0)))
 
     def _tails(self, below: float, acceleration: float) -> Floats:
         """Efron's bias-corrected and accelerated percentiles, widened as t widens the interval of a mean."""

@@ -41,7 +41,16 @@ from evalledger_schemas.records import AnalysisPlan, NumberRecord, Scale
 
 _TOLERANCE = 1e-12  # sums over groups go through the BLAS
 _DETAILS = ("frequencies", "inadequate", "unanswered", "compared", "single", "disputed")
-_COEFFICIENTS = ("alpha", "fleiss_kappa", "cohen_kappa", "raw_agreement", "pearson", "spearman")
+_COEFFICIENTS = (
+    "alpha",
+    "fleiss_kappa",
+    "cohen_kappa",
+    "raw_agreement",
+    "pearson",
+    "spearman",
+    "sensitivity",
+    "specificity",
+)
 _ROOM_FOR_LABELS = 0.25
 _DOTS_FOR_A_CASE = 5
 
