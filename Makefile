@@ -34,6 +34,7 @@ bench-coverage: $(VENV)/.dev
 	$(BIN)/python benchmarks/bench_distance_coverage.py
 	$(BIN)/python benchmarks/bench_agreement.py coverage
 	$(BIN)/python benchmarks/bench_ranking_coverage.py
+	$(BIN)/python benchmarks/bench_corrected_coverage.py
 
 bench-peers: .venv-peers/.ready
 	.venv-peers/bin/python benchmarks/peers/trackers.py

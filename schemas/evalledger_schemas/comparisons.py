@@ -250,6 +250,10 @@ class Comparison(Model):
     movers: tuple[Mover, ...] = ()
     components: tuple[ComponentGap, ...] = ()
     slices: tuple[SliceComparison, ...] = ()
+    doubt: str | None = Field(default=None, exclude_if=lambda doubt: doubt is None)
+    """Why an assumption of the test seems not to hold. No gate passes with one."""
+    details: dict[str, Any] = Field(default={}, exclude_if=lambda details: not details)
+    """For a corrected difference: the judge alone, the people alone and the labels, as in a number's `details`."""
     gate: Gate | None = None
 
     @model_validator(mode="before")

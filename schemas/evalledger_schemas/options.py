@@ -608,7 +608,32 @@ class DefinitionOptions(Options):
     confidence: Confidence | None = _CONFIDENCE
 
 
-class ReportOptions(DefinitionOptions):
+class CorrectionOptions(Options):
+    """Whose labels correct a judge, for `report` and `compare`."""
+
+    corrected_by: Texts = option(
+        "Estimate what people would have said of all items, from their labels of a random few: a run, "
+        "a glob with one run per checkpoint, or a column of the same run.",
+        (),
+        metavar="RUN|METRIC",
+        repeat=True,
+        complete="run",
+    )
+    corrected_by_metric: str | None = option("The people's metric. Default: the same.", metavar="METRIC")
+    corrected_by_value: str | None = option(
+        "The people's value, such as \"answer = 'same'\".", metavar="EXPR"
+    )
+
+    @model_validator(mode="after")
+    def _check_correction(self) -> Self:
+        if self.corrected_by_metric and self.corrected_by_value:
+            raise ValueError("Give either --corrected-by-metric or --corrected-by-value")
+        if (self.corrected_by_metric or self.corrected_by_value) and not self.corrected_by:
+            raise ValueError("Say whose labels those are, with --corrected-by")
+        return self
+
+
+class ReportOptions(CorrectionOptions, DefinitionOptions):
     """The options of `report`."""
 
     by: Slicings = _by("One number for each value of this column")
@@ -711,7 +736,7 @@ class RankOptions(PairedOptions):
         return self
 
 
-class CompareOptions(PairedOptions):
+class CompareOptions(CorrectionOptions, PairedOptions):
     """The options of `compare`."""
 
     adjust: Adjustment = option(_ADJUST, "bh")

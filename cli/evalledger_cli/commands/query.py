@@ -58,6 +58,7 @@ def report(runs: tuple[str, ...], **options: Any) -> None:
     Examples:
       evl report v2 --unit subject --missing exclude --name table1/v2
       evl report 'models/*' --rule worst-moment --by pose
+      evl report judge/v2 --corrected-by human/v2
     """
     emit(open_ledger().report(*runs, **options))
 

@@ -41,6 +41,8 @@ from evalledger_schemas.records import Claim, Dataset, NumberRecord, Release, Ru
 
 ALONE = ""
 """The label of a subject's only number."""
+SidesOf = Callable[[list[str]], Sequence[tuple[NumberPlan, Callable[[], Side]]]]
+"""From some runs to their numbers, each to be computed when it is wanted."""
 _COMPARABLE = (NumberRecord, Release, Run, Claim, Dataset)
 
 
@@ -76,6 +78,27 @@ def computed_sides(
     ]
 
 
+def _corrected_sides(
+    runs: Runs, groups: Sequence[list[Stored[Any]]], reporting: ReportOptions, options: CompareOptions
+) -> SidesOf:
+    """What `report --corrected-by` would give for any of these runs."""
+    from evalledger.statistics.corrected.command import People, corrected_sides, corrections_asked
+
+    if other := next((group[0] for group in groups if group[0].record.kind != "run"), None):
+        raise InputError(
+            f"--corrected-by corrects runs, and {other.label!r} is a {other.record.kind}. Name the judge's runs."
+        )
+    people = People(runs, [run.id for group in groups for run in group], options)
+
+    def compute(definition: Definition, plan: NumberPlan) -> Side:
+        return next(corrected_sides(runs, definition, plan, people))
+
+    return lambda run_ids: [
+        (plan, partial(compute, definition, plan))
+        for definition, plan in corrections_asked(runs, run_ids, reporting, people)
+    ]
+
+
 @dataclass(frozen=True)
 class Subject:
     """What one argument names: a number, or several under labels."""
@@ -92,7 +115,8 @@ def subjects_of(
 ) -> tuple[list[Subject], GivenDirections]:
     """The subjects, and the directions that the options give to their metrics."""
     catalog = reconstructor.runs.catalog
-    groups = [find(catalog, text, _COMPARABLE, prefer_runs=defines_numbers(options)) for text in texts]
+    prefer_runs = defines_numbers(options) or bool(options.corrected_by)
+    groups = [find(catalog, text, _COMPARABLE, prefer_runs=prefer_runs) for text in texts]
     names = list(texts)
     if options.to is not None:
         if len(groups) > 1:
@@ -112,9 +136,11 @@ def subjects_of(
     # The name makes the choice of unit explicit, as it must be for any named number.
     reporting = reporting.model_copy(update={"name": options.name, "by": slice_names(options.by)})
     given = given_directions(reconstructor.runs, groups, reporting, options)
+    sides_of: SidesOf = partial(computed_sides, reconstructor.runs, options=reporting, given=given)
+    if options.corrected_by:
+        sides_of = _corrected_sides(reconstructor.runs, groups, reporting, options)
     subjects = [
-        _subject(reconstructor, name, group, reporting, given)
-        for name, group in zip(names, groups, strict=True)
+        _subject(reconstructor, name, group, sides_of) for name, group in zip(names, groups, strict=True)
     ]
     if options.to is not None:
         return subjects, given
@@ -236,8 +262,7 @@ def _subject(
     reconstructor: Reconstructor,
     name: str,
     group: list[Stored[Any]],
-    options: ReportOptions,
-    given: GivenDirections,
+    sides_of: SidesOf,
 ) -> Subject:
     """A glob's numbers are labelled by their names, and one run's by their metrics."""
     first, runs = group[0], reconstructor.runs
@@ -252,7 +277,7 @@ def _subject(
             measured_in(runs.catalog, first.record),
         )
     if first.record.kind == "run":
-        sides = computed_sides(runs, [run.id for run in group], options, given)
+        sides = sides_of([run.id for run in group])
         alone = len(group) == 1 or len(sides) == 1
         several_metrics = len({plan.label for plan, _ in sides}) > 1
 

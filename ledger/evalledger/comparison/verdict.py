@@ -60,6 +60,8 @@ def _sentences(comparison: Comparison) -> Iterator[str]:
         yield "Nothing changed." if comparison.same_runs else "These are different runs with the same scores."
         return
     yield from _finding(comparison)
+    if comparison.doubt:
+        yield f"But {comparison.doubt}."
     if published := _published(comparison):
         yield f"{published[0].upper()}{published[1:]}."
     if paired and paired.difference * comparison.difference < 0:
@@ -241,6 +243,8 @@ class Gatekeeper:
                 unchanged=comparison.unchanged and not comparison.items,
             )
             self._check_slices(comparison, higher_is_better, label)
+            if comparison.doubt:
+                self._untested(self._doubts, label, comparison.doubt)
             self._remarks += (_labelled(label, text) for text in _not_tested(comparison, higher_is_better))
         if comparison.paired or required:
             for coverage in coverages:

@@ -61,6 +61,10 @@ def _built_in(name: str) -> type[Statistic[Any]] | None:
             from evalledger.statistics.best import Best
 
             return Best
+        case "corrected":
+            from evalledger.statistics.corrected.statistic import Corrected
+
+            return Corrected
     return None
 
 

@@ -70,7 +70,12 @@ def report(store: Store, patterns: Sequence[str | Sequence[str]], options: Repor
     run_ids = select_runs(runs, patterns)
     options = options.model_copy(update={"by": with_bin_edges(runs, run_ids, options.by)})
     first = runs.run(run_ids[0])
-    if level := replicates_of(runs, first, define(runs.catalog, options, first).rule):
+    if options.corrected_by:
+        from evalledger.statistics.corrected.command import corrected_numbers
+
+        computed, shown = corrected_numbers(runs, run_ids, options)
+        _require_a_value(computed, options)
+    elif level := replicates_of(runs, first, define(runs.catalog, options, first).rule):
         from evalledger.statistics.derived.command import sd_over_replicates
 
         computed, shown = sd_over_replicates(store, run_ids, level, options)

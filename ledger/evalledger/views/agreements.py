@@ -28,7 +28,7 @@ _MOST_CATEGORIES = 12
 _RISK_STEPS = 10
 _IN_TABLE: tuple[Coefficient, ...] = (
     *("alpha", "fleiss_kappa", "raw_agreement"),
-    *("spearman", "pearson", "bias", "sd", "brier", "ece"),
+    *("spearman", "pearson", "bias", "sd", "sensitivity", "specificity", "brier", "ece"),
 )
 
 
@@ -71,6 +71,8 @@ def _estimate(found: Figure, number: Number) -> str:
 
 def _facts(row: AgreementRow, number: Number) -> Iterator[tuple[str, str]]:
     units, against = counted(row.compared, unit_noun(number.unit)), row.against
+    if against and against.positive:
+        yield "positive answer", against.positive
     if against and against.limits:
         yield "Limits of agreement", span(against.limits)
     if against:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from decimal import ROUND_HALF_UP, Context, Decimal
+from typing import Any
 
 from evalledger_schemas.numbers import NO_EVIDENCE, Number, Uncertainty
 
@@ -136,6 +137,29 @@ def coverage_line(number: Number) -> str:
     )
 
 
+def correction_facts(number: Number) -> Iterator[tuple[str, str]]:
+    """For a judge corrected by people: each alone, what the judge was worth, and the check of the labelled draw."""
+    details: dict[str, Any] = number.details
+    if "corrected_by" not in details:
+        return
+    for name in ("judge", "people"):
+        value, ends = details[name]["value"], details[name]["interval"]
+        yield f"{name} alone", figure(value) + (f" {span(ends)}" if ends and None not in ends else "")
+    labels = f"{details['labels']:,} of {counted(details['items'], 'item')}"
+    if details["items"] > number.uncertainty.clusters:
+        labels += f", in {counted(details['labelled_clusters'], number.uncertainty.cluster_levels[0])}"
+    labels += f", from {' and '.join(details['corrected_by'])}"
+    if (worth := details["judge_worth"]) is not None:
+        labels += f"; the judge was worth {worth:,.0f} more" if worth >= 1 else "; the judge added nothing"
+    yield "labels", labels
+    if details["people_missing"]:
+        yield "people's missing rows", reasons(details["people_missing"])
+    if details["labels_unused"]:
+        yield "unused labels", f"{counted(details['labels_unused'], 'item')} with no score from the judge"
+    if (p := details["random_draw"]["p"]) is not None:
+        yield "random draw", f"p {p_value(p)}, checked on {', '.join(details['random_draw']['checked'])}"
+
+
 def remarks(number: Number) -> Iterator[tuple[str, str]]:
     """The remarks that a reader needs beside the value and counts, each under a label."""
     if number.published:
@@ -143,6 +167,7 @@ def remarks(number: Number) -> Iterator[tuple[str, str]]:
             "evidence",
             NO_EVIDENCE if number.is_published else f"none here for {', '.join(number.published)}",
         )
+    yield from correction_facts(number)
     if number.sd is not None:
         yield "sd", f"{figure(number.sd)} over {counted(number.counts.get(number.unit, 0), number.unit)}"
     if number.coverage.missing:
