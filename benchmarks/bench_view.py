@@ -73,12 +73,14 @@ def painted(page, address, selector):
     return time.perf_counter() - start
 
 
-def measure(browser, title, path, route, selector):
+def measure(browser, title, path, route, selector, *, from_table=False):
     starts, times, before = [], [], sum(os.times()[2:4])
     for _ in range(REPEATS):
         page, start = browser.new_page(), time.perf_counter()
         with served(path) as address:
             starts.append(time.perf_counter() - start)
+            if from_table:
+                painted(page, address, "input[data-run]")
             times.append(painted(page, f"{address}#{route}", selector))
         page.close()
     middle, start = statistics.median(times), statistics.median(starts)
@@ -96,7 +98,9 @@ def main(folder):
         measure(browser, "first page of 5,000 runs", folder / "many", "", "input[data-run]")
         for shape, title in (("flat", "100,000 items"), ("video", "2,000 clips of 50 frames")):
             route = f"compare?run={shape}-a&run={shape}-b"
-            measure(browser, f"comparison of {title}", folder / "large", route, "td a[href^='#item']")
+            for way in ("as the first page", "from the table"):
+                where = folder / "large", route, "td a[href^='#item']"
+                measure(browser, f"comparison of {title}, {way}", *where, from_table=way == "from the table")
         report, start = folder / "report.html", time.perf_counter()
         Ledger(folder / "many").export("html", output=report)
         built, opened = time.perf_counter() - start, painted(browser.new_page(), report.as_uri(), "tbody tr")
