@@ -83,13 +83,14 @@ def test_the_help_has_its_groups_and_cuts_no_summary(evl):
 
 def test_the_readme_shows_what_the_demo_prints(evl):
     printed = " ".join(evl("demo", "walk").stdout.split())
-    excerpt = (ROOT / "README.md").read_text().split("```")[1]
+    [excerpt] = [block for block in (ROOT / "README.md").read_text().split("```") if " -> " in block]
     assert [line for line in excerpt.splitlines() if " ".join(line.split()) not in printed] == []
 
 
 def test_the_readmes_table_records_and_reports(evl):
     Path("scores.csv").write_text(blocks("README.md", "csv")[0])
-    for command in blocks("README.md", "sh")[1].splitlines()[:4]:
+    [script] = [block for block in blocks("README.md", "sh") if "evl explain" in block]
+    for command in script.splitlines()[:4]:
         evl(*shlex.split(command)[1:])
     assert Ledger().explain("table1/v2").recomputed == 0.74
 
@@ -102,7 +103,7 @@ def test_the_readme_lists_every_page():
 @pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/architecture.md"])
 def test_the_paths_and_names_for_contributors_exist(page):
     text, library = (ROOT / page).read_text(), ROOT / "ledger/evalledger"
-    folders = (ROOT, library, library / "engine")
+    folders = (ROOT, library, library / "engine", library / "trust/manuscripts")
     paths = re.findall(r"`([\w/]+\.py)`", text)
     files = {path: [folder / path for folder in folders if (folder / path).exists()] for path in paths}
     assert [path for path, found in files.items() if not found] == []
