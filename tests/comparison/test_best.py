@@ -175,3 +175,16 @@ def test_a_checkpoint_that_was_chosen_on_other_data_is_not_flagged(ledger, sweep
     record(ledger, "alone", sweep[0] + 2, dataset="other")
     ledger.report("picked", "alone", name="n/{run}")
     assert not flagged(ledger, tmp_path, "n/picked", "n/alone")
+
+
+def test_the_audit_warns_of_a_gain_derived_from_a_leaders_plain_number(ledger, sweep, tmp_path):
+    ledger.rank("sweep/*", name="best")
+    for name, ours in (("plain", "sweep/6"), ("second", "sweep/5"), ("allowing", "best")):
+        ledger.derive(name, "y - x", x="main", y=ours)
+    assert "best of 6 checkpoints" in flagged(ledger, tmp_path, "plain")[0]
+    assert not flagged(ledger, tmp_path, "second", "allowing")
+
+
+def test_a_leaders_difference_has_a_query(ledger, sweep):
+    ledger.rank("sweep/*", baseline="main", name="best")
+    assert duckdb.sql(ledger.explain_sql("best/difference")).fetchall()[0][0] == pytest.approx(0.06 + 0.15)

@@ -309,3 +309,70 @@ def test_it_is_cited_and_released_as_having_no_evidence(harness, evl):
     assert Ledger("crate").verify().ok and "no evidence for" in Path("crate/README.md").read_text()
     harness.retract(OLD, reason="misprint")
     assert "retracted" in codes(harness.audit(release="r"))
+
+
+def test_datasets_with_other_names_and_the_same_items_are_not_independent(ledger):
+    ease = np.random.default_rng(1).normal(size=80)
+    scores = ease + np.random.default_rng(2).normal(0, 0.5, (4, 80))
+    for language, row in enumerate(scores):
+        record(ledger, f"sums/{language}", row, dataset=f"sums-{language}")
+    number = ledger.derive("average", "list_avg(x)", x="sums/*").number
+    assert number.interval == pytest.approx(stats.ttest_1samp(scores.mean(axis=0), 0).confidence_interval())
+
+
+def test_datasets_that_only_number_their_items_alike_are_independent(ledger):
+    scores = np.random.default_rng(2).normal(size=(4, 80))
+    for task, row in enumerate(scores):
+        record(ledger, f"tasks/{task}", row, dataset=f"task-{task}")
+    number = ledger.derive("average", "list_avg(x)", x="tasks/*").number
+    assert number.se == pytest.approx(math.hypot(*stats.sem(scores, axis=1)) / 4)
+
+
+@pytest.mark.parametrize("expression", ["list_max([x, y, z])", "greatest(x, y, z, 0)"])
+def test_the_largest_input_has_an_interval_that_allows_for_the_choice(study, expression):
+    number = study.derive("top", expression, x="a", y="b", z="c").number
+    expected = stats.ttest_1samp(Z, 0).confidence_interval(0.95 ** (1 / 3))
+    assert number.interval == pytest.approx(expected, rel=1e-6) and number.uncertainty.confidence == 0.95
+
+
+def test_runners_up_do_not_raise_the_low_end_of_a_maximum(ledger):
+    scores = np.random.default_rng(4).normal(size=(6, 50))
+    for at, row in enumerate(scores):
+        record(ledger, f"sweep/{at}", row)
+    low, _ = stats.ttest_1samp(scores[scores.mean(axis=1).argmax()], 0).confidence_interval(0.95 ** (1 / 6))
+    assert ledger.derive("top", "list_max(x)", x="sweep/*").number.interval[0] == pytest.approx(low)
+    assert ledger.compare("top", to=-5).paired.p < 1e-9
+
+
+@pytest.mark.parametrize("dataset", ["set", None])
+def test_a_leaders_gain_is_paired_and_allows_for_the_choice(ledger, dataset):
+    for name, scores in zip("abc", (X, Y, Z), strict=True):
+        record(ledger, name, scores, dataset=dataset)
+    ledger.rank("b", "c", name="best")
+    number = ledger.derive("points", "100 * (y - x)", x="a", y="best").number
+    expected = stats.ttest_rel(Z, X).confidence_interval(math.sqrt(0.95))
+    assert number.interval == pytest.approx(100 * np.array(expected))
+    assert ledger.verify().ok
+
+
+def test_across_seeds_takes_one_number_for_each_seed(ledger):
+    record(ledger, "a", X, settings={"seed": 1})
+    record(ledger, "b", Y, settings={"seed": 1})
+    record(ledger, "c", Z, settings={"seed": 2}, dataset="other")
+    with pytest.raises(InputError, match="a and b both have seed=1"):
+        ledger.derive("mean", "list_avg(x)", x=["a", "b"], across="seed")
+    with pytest.raises(InputError, match="different datasets"):
+        ledger.derive("mean", "list_avg(x)", x=["a", "c"], across="seed")
+
+
+def test_a_published_value_with_no_dataset_joins_the_board_of_its_metric(study, evl, tmp_path):
+    (tmp_path / "prior.csv").write_text("method,score,score_se\nPrior,0.9,0.01\n")
+    evl("import", "--claims", tmp_path / "prior.csv")
+    [board] = study.rank("a", "b", "published/*").boards
+    assert [entry.number.value for entry in board.entries] == pytest.approx([0.9, Y.mean(), X.mean()])
+
+
+def test_a_difference_within_a_computed_slice_has_a_query(study):
+    study.compare("runs/a", "runs/b", by="early=CAST(item AS INTEGER) < 8", name="step/{early}")
+    for name, rows in (("step/true", slice(8)), ("step/false", slice(8, None))):
+        assert duckdb.sql(study.explain_sql(name)).fetchall()[0][0] == pytest.approx((Y - X)[rows].mean())

@@ -410,10 +410,10 @@ def _by_shared_items(runs: Runs, sides: Sequence[AggregateSide]) -> list[list[Ag
 def _by_board(runs: Runs, sides: Sequence[Side]) -> list[list[Side]]:
     """The entries of each statistic, metric, slice, unit and evaluator, the largest board first.
 
-    Published values join the board of their metric and dataset, if there is just one.
+    Published values join the board of their metric, and of their dataset if they name it, if there is just one.
     """
     boards: dict[Hashable, list[Side]] = defaultdict(list)
-    published: dict[Hashable, list[Side]] = defaultdict(list)
+    published: dict[tuple[str, frozenset[str | None]], list[Side]] = defaultdict(list)
     for side in sides:
         if side.number.is_published:
             published[_title(side), _datasets(runs, side)].append(side)
@@ -425,7 +425,12 @@ def _by_board(runs: Runs, sides: Sequence[Side]) -> list[list[Side]]:
         key: (_title(board[0]), _datasets(runs, board[0])) for key, board in boards.items() if published
     }
     for subject, values in published.items():
-        fitting = [key for key, other in subjects.items() if other == subject]
+        title, datasets = subject
+        fitting = [
+            key
+            for key, other in subjects.items()
+            if other == subject or (other[0] == title and not any(datasets))
+        ]
         boards[fitting[0] if len(fitting) == 1 else subject] += values
     return sorted(boards.values(), key=len, reverse=True)
 

@@ -27,6 +27,7 @@ from evalledger.errors import InputError
 from evalledger.identity import record_id
 from evalledger.pairing.bridges import AggregateSide
 from evalledger.pairing.contrast import Context, Contrast, Side, State, UnpairedError
+from evalledger.pairing.paired import Difference
 from evalledger.statistics.difference import difference_number
 from evalledger.statistics.protocol import Inputs, Locate, Recomputed, Statistic
 from evalledger.statistics.registry import statistic_of
@@ -219,6 +220,13 @@ class Selection:
             covariance = joint[:-1, :-1] - joint[-1, :-1] - joint[:-1, -1:] + joint[-1, -1]
         return _largest_error(covariance, [test.se if test else None for test in self._tests])
 
+    @cached_property
+    def difference(self) -> Difference | None:
+        """The leader's rows paired with the baseline's, if both are aggregates."""
+        if isinstance(self.leader, AggregateSide) and isinstance(self.baseline, AggregateSide):
+            return self.rivals.difference(self.leader, self.baseline)
+        return None
+
     def interval(self, confidence: float) -> Ends | None:
         """The leader's interval."""
         leader = self.leader
@@ -282,10 +290,8 @@ class Selection:
     def _plain_difference(self, record: NumberRecord) -> Number:
         leader, baseline, test = self.leader, self.baseline, self._tests[0]
         assert baseline and test
-        if isinstance(leader, AggregateSide) and isinstance(baseline, AggregateSide):
-            rows = self.rivals.difference(leader, baseline)
-            assert rows
-            return difference_number(record, rows, test)
+        if self.difference:
+            return difference_number(record, self.difference, test)
         return Number(
             **leader.number.model_dump(
                 include={"id", "name", "metric", "slice", "unit", "counts", "coverage"}
@@ -355,6 +361,13 @@ class Best(Statistic[Selection]):
         selection = fresh.workings
         return selection.test(confidence).interval if selection.baseline else selection.interval(confidence)
 
+    def sampled(self, fresh: Recomputed[Selection]) -> Sampled | None:
+        """That of the leader. Whoever uses it must allow for the `candidates` in the number's details."""
+        selection = fresh.workings
+        if selection.baseline:
+            return selection.difference.sampled if selection.difference else None
+        return statistic_of(selection.leader.record).sampled(_recomputed(selection.leader))
+
     def direction(self, runs: Runs, record: NumberRecord, given: GivenDirections = NOT_GIVEN) -> bool | None:
         return bool(record.parameters.get("higher_is_better"))
 
@@ -367,9 +380,12 @@ class Best(Statistic[Selection]):
     def sql(
         self, inputs: Inputs, record: NumberRecord, locate: Locate | None = None, dialect: str = "duckdb"
     ) -> str | None:
-        """The leader's own query, since the choice does not change its value. A paired difference has none."""
+        """The leader's own query, since the choice does not change its value."""
+        from evalledger.statistics.queries import difference_query
+
         if BASELINE in record.inputs:
-            return None
+            rows = self._selection(inputs, record)[0].difference
+            return difference_query(inputs, record, rows, locate, dialect) if rows else None
         leader = inputs.catalog.get(record.inputs[min(record.inputs)], NumberRecord).record
         return statistic_of(leader).sql(inputs, leader, locate, dialect)
 

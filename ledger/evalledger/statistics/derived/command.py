@@ -7,7 +7,7 @@ from typing import Any
 from evalledger.engine.definition import define
 from evalledger.engine.runs import Runs
 from evalledger.errors import InputError, NotFoundError, listing, notices
-from evalledger.pairing.content import name_of, record_content, with_lineage
+from evalledger.pairing.content import lineage_of, name_of, record_content, with_lineage
 from evalledger.statistics.derived.formula import SD, WHERE
 from evalledger.statistics.derived.statistic import Derived, Input, compared_within, derived_number, label_of
 from evalledger.statistics.reconstruct import Reconstructor
@@ -24,6 +24,7 @@ from evalledger.statistics.report import (
 from evalledger.store import Store
 from evalledger_schemas.base import fold_header
 from evalledger_schemas.explanations import Funnel, Report
+from evalledger_schemas.numbers import Number
 from evalledger_schemas.options import DefinitionOptions, DeriveOptions, ReportOptions
 from evalledger_schemas.records import NumberRecord
 
@@ -169,6 +170,8 @@ def derive(
             repeated = next(given.number for given in found if given.number.id == twice[0])
             raise InputError(f"{variable} holds {label_of(repeated)} twice. Give each number once.")
         held[variable] = found if variable in lists else found[0]
+        if options.across:
+            _require_draws(finder.reconstructor.runs, found, options.across)
     finder.check_options_used()
     fresh = derived_number(
         expression,
@@ -186,6 +189,27 @@ def derive(
     record_numbers(store, "derive", [computed], supersede=options.supersede)
     _note_mixed_evaluators(Runs(store), number.id)
     return Report(numbers=(number,))
+
+
+def _require_draws(runs: Runs, inputs: Sequence[Input], setting: str) -> None:
+    """Refuse inputs that are not one measurement under different values of the setting."""
+    seen: dict[str, Number] = {}
+    subjects: dict[Hashable, Number] = {}
+    for given in inputs:
+        number, cited = given.number, given.record.runs
+        draw = (lineage_of(runs.catalog, cited).texts() | dict(number.slice)).get(setting)
+        if draw is not None and (other := seen.setdefault(draw, number)) is not number:
+            raise InputError(
+                f"--across {setting}: {label_of(other)} and {label_of(number)} both have {setting}={draw}. "
+                f"Give one number for each {setting}, or leave out --across for a plain average."
+            )
+        if cited:
+            subjects.setdefault(frozenset(runs.family(runs.run(run_id)) for run_id in cited), number)
+    if len(subjects) > 1:
+        raise InputError(
+            f"--across {setting}: {listing(map(label_of, subjects.values()))} are on different datasets. "
+            f"Average each {setting}'s datasets first, or leave out --across for a plain average."
+        )
 
 
 def _note_mixed_evaluators(runs: Runs, number_id: str) -> None:

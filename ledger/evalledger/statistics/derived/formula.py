@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,8 @@ WHERE = "the expression"
 _MEMBER = re.compile(r"(.+)\[([0-9]+)\]")
 _DIVISIONS = ("/", "//", "fdiv")
 _POWERS = ("**", "^", "pow", "power")
+_EXTREME_OF_ARGUMENTS = ("greatest", "least")
+_EXTREME_OF_A_LIST = ("list_max", "list_min")
 # A table computes thousands of these, and DuckDB takes a millisecond for each evaluation.
 _IN_NUMPY: dict[str, Callable[..., Floats]] = {
     MEAN: lambda x: x.mean(axis=1),
@@ -74,6 +77,26 @@ class Formula:
         # An undefined input makes the whole undefined, though a list function would pass over it.
         undefined = np.isnan(np.column_stack(list(columns.values()))).any(axis=1)
         return np.where(np.isfinite(values) & ~undefined, values, np.nan)
+
+    @cached_property
+    def candidates(self) -> int:
+        """In how many ways it can pick the largest or the least of its inputs."""
+        if self._in_numpy:
+            return 1
+        from evalledger.expressions import syntax
+        from evalledger.expressions.parsing import parse
+
+        def inputs_in(node: Any) -> int:
+            held = map(self.variables.get, parse(syntax.expression_sql(node), WHERE).columns)
+            return sum(len(names) if isinstance(names, list) else bool(names) for names in held)
+
+        ways = 1
+        for node in syntax.parts(parse(self.text, WHERE).tree):
+            if (name := syntax.function_name(node)) in _EXTREME_OF_ARGUMENTS:
+                ways *= sum(inputs_in(given) > 0 for given in syntax.arguments(node)) or 1
+            elif name in _EXTREME_OF_A_LIST:
+                ways *= inputs_in(node) or 1
+        return ways
 
     @cached_property
     def denominators(self) -> list[str]:

@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 
 Input = Recomputed[Any]
 _ROUNDING = 1e-12
+_MOST_CANDIDATES = 10**12  # beyond it, Šidák's level rounds to 1
 
 
 def label_of(number: Number) -> str:
@@ -141,6 +143,32 @@ class Derivation:
         """How much the value would vary over other samples."""
         return self._joint(self.estimates)
 
+    @cached_property
+    def _picks(self) -> int:
+        return self.formula.candidates * math.prod(nested._picks for nested in self._nested.values())
+
+    @cached_property
+    def _candidates(self) -> int:
+        """How many values it could have had, had other inputs been the best. One estimate has its own interval."""
+        chosen = [estimate.candidates for estimate in self.estimates.values()]
+        return self._picks * math.prod(chosen) if len(chosen) > 1 else 1
+
+    def _of_candidates(self, confidence: float) -> Precision:
+        """An interval that holds for every candidate at once, at Šidák's level, and so for the one that was picked."""
+        from evalledger.statistics.best import LargestError
+
+        level = LargestError(self._candidates).level(confidence)
+        found = self.error.precision(level)
+        notes = [found.uncertainty.note]
+        if found.interval and self._picks > 1:
+            # The runners-up hold a maximum up as its leader falls, but they were lucky too.
+            ends = *found.interval, *self.error.along_slopes(level)
+            found = replace(found, interval=(min(ends), max(ends)))
+        if found.interval:
+            notes.append(f"the interval allows for a choice among {self._candidates:,}")
+        how = {"confidence": confidence, "note": "; ".join(filter(None, notes))}
+        return replace(found, uncertainty=found.uncertainty.model_copy(update=how))
+
     def precision(self, confidence: float) -> Precision:
         """The standard error and interval, or why there are none."""
         if self.value is None:
@@ -150,8 +178,14 @@ class Derivation:
             )
         elif self.across and self.sd is None:
             note = f"only one {self.across}"
+        elif self.is_sd:
+            return self._of_sd(confidence)
+        elif self._candidates == 1:
+            return self.error.precision(confidence)
+        elif self._candidates <= _MOST_CANDIDATES:
+            return self._of_candidates(confidence)
         else:
-            return self._of_sd(confidence) if self.is_sd else self.error.precision(confidence)
+            note = "its inputs were picked in too many ways for an interval to allow for"
         return Precision(None, None, Uncertainty(confidence=confidence, cluster=None, clusters=0, note=note))
 
     def _of_sd(self, confidence: float) -> Precision:
@@ -228,7 +262,7 @@ def _as_part(name: str, number: Number) -> ComponentResult:
 
 def _estimate(given: Input) -> Estimate:
     statistic, number, record = statistic_of(given.record), given.number, given.record
-    sampled = statistic.sampled(given)
+    sampled, candidates = statistic.sampled(given), number.details.get("candidates")
     origins: set[Hashable] = {*record.runs, *record.against, *given.families}
     return Estimate(
         label_of(number),
@@ -238,6 +272,7 @@ def _estimate(given: Input) -> Estimate:
         partial(statistic.interval, given),
         sampled,
         frozenset(origins | {family for family in (sampled.families if sampled else ()) if family}),
+        candidates=candidates if isinstance(candidates, int) else 1,
     )
 
 

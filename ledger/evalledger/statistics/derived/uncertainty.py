@@ -1,12 +1,14 @@
 """The joint sampling error of several estimates, and the interval of a function of them.
 
-Estimates that share clusters lose each cluster together in the jackknife. Those on other datasets are independent.
+Estimates that share clusters lose each cluster together in the jackknife. Those on other datasets are independent,
+unless the scores of their equal keys rise and fall together.
 The interval holds every value that the function takes where the estimates could jointly be. That is the t interval
 for a linear function, and Fieller's (1954) for a ratio.
 """
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -26,7 +28,7 @@ from evalledger.engine.uncertainty.intervals import (
     welch_freedom,
 )
 from evalledger.engine.uncertainty.sources import spread_for
-from evalledger.errors import listing
+from evalledger.errors import InputError, listing
 from evalledger_schemas.numbers import IntervalMethod, Uncertainty
 
 Function = Callable[[Floats], Floats]
@@ -40,6 +42,7 @@ _AT_ZERO = 1e-5  # of the interval's width
 _ALONG_A_STEP = np.union1d(np.linspace(0, 1, 17), np.geomspace(1e-8, 1, 48))
 _ALONG_AN_INTERVAL = 1025
 _MOST_CELLS = 4_000_000
+_BEYOND_CHANCE = 2.33  # the normal quantile of 99%
 _UNBOUNDED = -math.inf, math.inf
 
 
@@ -59,6 +62,8 @@ class Estimate:
     """What it was drawn from. Estimates with no origin in common are independent."""
     is_of_few: bool = False
     """Whether its error rests on so few draws, as of seeds, that it must keep its own t."""
+    candidates: int = 1
+    """Of how many it was picked as the best. Its `interval` allows for that, and its `se` does not."""
 
     @property
     def freedom(self) -> float:
@@ -82,7 +87,7 @@ def _connected(keys: Sequence[Iterable[Hashable]]) -> list[list[int]]:
     return [sorted(members) for members in groups.values()]
 
 
-def _cluster_keys(estimate: Estimate) -> list[Hashable]:
+def _cluster_keys(estimate: Estimate) -> list[tuple[str | None, Hashable]]:
     """Equal for estimates whose clusters can be matched by their keys."""
     if not (sampled := estimate.sampled):
         return []
@@ -229,7 +234,35 @@ class JointError:
     @cached_property
     def _samples(self) -> list[_Sample]:
         together = _connected(list(map(_cluster_keys, self._estimates)))
-        return [_Sample(places, self._estimates, self.slopes, self._revision) for places in together]
+        alike: dict[Hashable, list[_Sample]] = {}
+        for places in together:
+            levels = frozenset(level for at in places for _, level in _cluster_keys(self._estimates[at]))
+            sample = _Sample(places, self._estimates, self.slopes, self._revision)
+            alike.setdefault(levels or places[0], []).append(sample)
+        return [sample for samples in alike.values() for sample in self._joined(samples) or samples]
+
+    def _joined(self, samples: Sequence[_Sample]) -> list[_Sample]:
+        """Samples of several datasets as one, if deleting equal keys together gives more error than chance would.
+
+        Translations of a benchmark, or its prompts under each metric, have other names and the same items. Of
+        independent samples, the ratio of the two variances has a standard deviation of at most sqrt(2 / clusters).
+        """
+        fewest = min(sample.clusters for sample in samples)
+        if len(samples) < 2 or not fewest or any(sample.obstacle for sample in samples):
+            return []
+        unnamed = [
+            replace(estimate, sampled=replace(sampled, families=[None] * len(sampled.families)))
+            if (sampled := estimate.sampled)
+            else estimate
+            for estimate in self._estimates
+        ]
+        places = sorted(at for sample in samples for at in sample.places)
+        with suppress(InputError):  # their clusters are of different kinds
+            joined = _Sample(places, unnamed, self.slopes, self._revision)
+            apart = math.hypot(*(sample.se for sample in samples))
+            if joined.se > apart * math.sqrt(1 + _BEYOND_CHANCE * math.sqrt(2 / fewest)):
+                return [joined]
+        return []
 
     @cached_property
     def _related(self) -> list[list[_Sample]]:
@@ -312,6 +345,8 @@ class JointError:
         if ends and ends[0] == ends[1]:
             method, ends, note = None, None, "the value does not vary with the sample"
         sampled = [sample for sample in self._samples if sample.cluster]
+        widest = [max(group, key=lambda sample: sample.clusters) for group in self._related]
+        drawn = [sample for sample in widest if sample.cluster and not sample.estimates[0].is_of_few]
         if ends and (mixed := next((group for group in self._related if len(group) > 1), None)):
             labels = listing(sample.estimates[0].label for sample in mixed)
             note = note or f"{labels} may rise and fall together, so their errors are added in full"
@@ -319,13 +354,18 @@ class JointError:
             method=method,
             confidence=confidence,
             cluster=" and ".join(dict.fromkeys(sample.cluster or "" for sample in sampled)) or None,
-            clusters=sum(sample.clusters for sample in sampled if not sample.estimates[0].is_of_few),
-            strata=sum(sample.strata for sample in sampled if not sample.estimates[0].is_of_few) or 1,
+            clusters=sum(sample.clusters for sample in drawn),
+            strata=sum(sample.strata for sample in drawn) or 1,
             degrees_of_freedom=self._freedom if method and math.isfinite(self._freedom) else None,
             note=note,
             revision=self._revision,
         )
         return Precision(self.se, ends, uncertainty)
+
+    def along_slopes(self, confidence: float) -> Ends:
+        """The interval if the slopes held everywhere. For the largest of some estimates, it is that one's alone."""
+        reach = quantile_of_t(self._freedom, confidence) * self._linear_se
+        return self.value - reach, self.value + reach
 
     def _interval(self, confidence: float) -> tuple[IntervalMethod | None, Ends | None, str | None]:
         method: IntervalMethod | None
@@ -340,11 +380,10 @@ class JointError:
             def extremes(function: Function) -> Ends:
                 return _over_interval(function, self._estimates[0].value, alone)
         else:
-            t = quantile_of_t(self._freedom, confidence)
             if self._is_linear:
                 method = "jackknife-t" if any(estimate.sampled for estimate in self._estimates) else "normal"
-                return method, (self.value - t * self._linear_se, self.value + t * self._linear_se), None
-            method = "fieller"
+                return method, self.along_slopes(confidence), None
+            method, t = "fieller", quantile_of_t(self._freedom, confidence)
 
             def extremes(function: Function) -> Ends:
                 return _over_ellipsoid(function, self._centre, self._root * t)
