@@ -100,12 +100,13 @@ def _numbers(
 
 
 def _runs_with(runs: Runs, setting: str) -> list[str]:
-    """The current runs that have a setting. If none has, all of them, so that the refusal can say what they have."""
+    """The current runs that have a setting. If none has, that with the most, so that the refusal can suggest one."""
     every = select_runs(runs, [])
-    having = [run_id for run_id in every if setting in lineage_of(runs.catalog, [run_id]).texts()]
+    fields = {run_id: lineage_of(runs.catalog, [run_id]).texts() for run_id in every}
+    having = [run_id for run_id in every if setting in fields[run_id]]
     if having and len(having) < len(every):
         notices.info("Left out, with no %s: %s.", setting, counted(len(every) - len(having), "run"))
-    return having or every[:1]
+    return having or sorted(every, key=lambda run_id: -len(fields[run_id]))[:1]
 
 
 def _point(

@@ -15,7 +15,7 @@ from evalledger.store.catalog import natural_order
 from evalledger_schemas.audits import Audit, Finding
 from evalledger_schemas.base import Record
 from evalledger_schemas.numbers import WITHOUT_REVIEWER, Choice, Number
-from evalledger_schemas.records import NumberRecord, Release, Run
+from evalledger_schemas.records import Claim, NumberRecord, Release, Run
 
 R = TypeVar("R", bound=Record)
 _WITHOUT_A_REVIEWER = Choice(WITHOUT_REVIEWER, "").label
@@ -55,15 +55,18 @@ def release_among(catalog: Catalog, subjects: Sequence[str]) -> Stored[Release] 
     return None
 
 
-def published_numbers(store: Store, subjects: Sequence[str]) -> list[Published]:
-    """The numbers of a release, those named, or else every named number, each computed again."""
+def published_numbers(store: Store, subjects: Sequence[str], *, claims: bool = False) -> list[Published]:
+    """The numbers of a release, those named, or else every named number, each computed again.
+
+    With `claims`, every number includes the published values that no run here stands for.
+    """
     reconstructor = Reconstructor(store)
     catalog = reconstructor.runs.catalog
     if release := release_among(catalog, subjects):
         labels = sorted(release.record.numbers, key=natural_order)
         chosen = {label: catalog.get(release.record.numbers[label], NumberRecord) for label in labels}
     else:
-        chosen = _by_label(catalog, subjects)
+        chosen = _by_label(catalog, subjects, claims=claims)
     if not chosen:
         raise InputError("There is no named number to export. Name one with `evl report --name`.")
     for stored in chosen.values():
@@ -87,16 +90,17 @@ def reproduced(reconstructor: Reconstructor, number: Stored[NumberRecord]) -> Re
     return fresh
 
 
-def _by_label(catalog: Catalog, subjects: Sequence[str]) -> dict[str, Stored[NumberRecord]]:
+def _by_label(catalog: Catalog, subjects: Sequence[str], *, claims: bool) -> dict[str, Stored[NumberRecord]]:
     numbers = [number for text in subjects for number in catalog.select(text, NumberRecord)]
     return {
         number.label if catalog.is_current(number.id) else number.id: number
-        for number in (numbers if subjects else _standing_numbers(catalog))
+        for number in (numbers if subjects else _standing_numbers(catalog, claims=claims))
     }
 
 
-def _standing_numbers(catalog: Catalog) -> list[Stored[NumberRecord]]:
-    numbers = catalog.current(NumberRecord)
+def _standing_numbers(catalog: Catalog, *, claims: bool) -> list[Stored[NumberRecord]]:
+    rowless = [claim for claim in catalog.current(Claim) if not claim.record.run] if claims else []
+    numbers = [*catalog.current(NumberRecord), *(catalog.get(claim.id, NumberRecord) for claim in rowless)]
     if withdrawn := {number.id: number.label for number in numbers if _withdrawn(catalog, number)}:
         notices.warning(f"Left out, because of a retraction: {listing(withdrawn.values())}.")
     return [number for number in numbers if number.id not in withdrawn]

@@ -31,13 +31,15 @@ def best_of_many(scope: Scope) -> Iterator[Fault]:
     }
     for citations in cited.values():
         number = citations[0].number
-        record, statistic = number.record, statistic_of(number.record)
+        record = trials.chosen_in(number)
+        statistic = statistic_of(record)
         is_best = record.statistic == "best"
         if len(record.runs) != 1 or not (statistic.is_aggregate or statistic.is_difference or is_best):
             continue
         inputs = (scope.catalog.get(cited, NumberRecord).record for cited in record.inputs.values())
         own = scope.catalog.get(record.runs[0], Run)
         allowed_for = [*record.runs, *record.against, *(run for source in inputs for run in source.runs)]
+        allowed_for += number.record.runs
         others = trials.others(own, allowed_for)
         if not {trials.system(run) for run in others} - shown or trials.is_chosen_elsewhere(own):
             continue
@@ -88,6 +90,20 @@ class _Trials:
         return [
             other for other in self._by_setting.get(self._setting(run), ()) if self.system(other) not in known
         ]
+
+    def chosen_in(self, number: Stored[NumberRecord]) -> NumberRecord:
+        """The record of the number or, if it is derived from one or two, as a gain is, that of the better."""
+        record, catalog = number.record, self._catalog
+        ids = list(dict.fromkeys(record.inputs.values()))
+        if record.statistic != "derived" or "across" in record.parameters or len(ids) > 2:
+            return record
+        inputs = {cited: catalog.get(cited, NumberRecord).record for cited in ids}
+        if not (measured := [cited for cited in ids if inputs[cited].runs]):
+            return record
+        first, pick = inputs[measured[0]], max
+        with suppress(InputError):
+            pick = min if statistic_of(first).direction(self._runs, first) is False else max
+        return inputs[pick(measured, key=lambda cited: catalog.result(cited).value or 0.0)]
 
     def is_chosen_elsewhere(self, run: Stored[Run]) -> bool:
         """Whether its checkpoint is declared to have been selected on other data."""
