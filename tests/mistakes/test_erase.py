@@ -390,3 +390,47 @@ def test_failing_or_killing_each_step_loses_no_other_row_and_a_second_run_comple
             assert (stored(again, "v1"), holding(again.path)) == (rows(people=OTHERS), [])
             assert again.verify().ok
     assert step > 15
+
+
+def test_equal_rows_that_another_roster_gives_to_other_people_stay(ledger):
+    for name, first in (("ours", KEY), ("theirs", "ada")):
+        Path(f"{name}.csv").write_text(f"clip,subject\n1,{first}\n2,bo\n")
+        ledger.add({"dataset": {name: {"items": f"{name}.csv", "keys": ["clip"]}}})
+    scores = [{"clip": 1, "score": 1.0}, {"clip": 2, "score": 0.0}]
+    ledger.record(scores, name="a", levels="clip")
+    ledger.record(from_run="a", dataset="ours")
+    ledger.record(scores, name="b", levels="clip", dataset="theirs")
+    erased = ledger.erase(**WITHDRAWAL, yes=True)
+    assert [(record.name, record.rows) for record in erased.records] == [("ours", 1), ("a", 1), ("a", 1)]
+    assert [number.value for number in ledger.report("a", "b").numbers] == [0.0, 0.5]
+    assert "under other keys, such as pseudonyms: b." in places(erased, "rows")
+    assert ledger.verify().findings == ()
+
+
+def test_each_side_of_an_or_applies_alone_under_a_further_condition(ledger):
+    pairs = [(KEY, None, "x"), ("bo", KEY, "x"), (KEY, "bo", "y"), ("bo", "cy", "x")]
+    table = [dict(zip(("a", "b", "site"), pair), pair=at, score=1.0) for at, pair in enumerate(pairs)]
+    ledger.record(table, name="pairs", levels="pair")
+    ledger.record([{"a": who, "site": "x", "score": 1.0} for who in (KEY, "bo")], name="singles", levels="a")
+    ledger.erase(where=[f"a = '{KEY}' OR b = '{KEY}'", "site = 'x'"], reason="Withdrawn", yes=True)
+    assert ledger.sql("SELECT pair FROM run.pairs")["pair"].to_pylist() == ["2", "3"]
+    assert ledger.sql("SELECT a FROM run.singles")["a"].to_pylist() == ["bo"]
+
+
+def test_items_that_would_count_as_missing_are_listed(ledger):
+    Path("clips.csv").write_text("clip\n1\n2\n")
+    ledger.add({"dataset": {"clips": {"items": "clips.csv", "keys": ["clip"]}}})
+    scores = [{"clip": 1, "subject": "bo", "score": 1.0}, {"clip": 2, "subject": KEY, "score": 1.0}]
+    ledger.record(scores, name="r", levels="clip", dataset="clips")
+    assert """count as missing in r: "clip" = '2'.""" in places(ledger.erase(**WITHDRAWAL), "rows")
+    erased = ledger.erase(where=f"subject = '{KEY}' OR clip = '2'", reason="Withdrawn", yes=True)
+    assert "missing" not in places(erased, "rows")
+    assert ledger.report("r", missing="0").numbers[0].value == 1
+
+
+def test_no_new_release_takes_an_erased_number(ledger):
+    record(ledger, "r")
+    ledger.report("r", unit="subject", name="mean")
+    ledger.erase(**WITHDRAWAL, yes=True)
+    with pytest.raises(ErasedError, match="evl refresh"):
+        ledger.release("v1", "mean")

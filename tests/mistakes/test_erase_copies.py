@@ -122,15 +122,47 @@ def test_someone_who_was_only_ever_paired_with_the_person_stays(ledger):
     assert older.sql("SELECT a, b FROM run.second").to_pylist() == [{"a": "ada", "b": "bo"}]
 
 
-def test_two_copies_that_erased_different_people_end_without_either(ledger, older, caplog):
+def test_two_copies_that_erased_different_people_end_without_either(ledger, older):
     older.erase(where="subject = 'ada'", reason="Moved away", yes=True)
-    ledger.sync("pull", older.path, prefer="local")
-    assert "`evl erase` again" in caplog.text
-    ledger.erase(**WITHDRAWAL, yes=True)
-    ledger.erase(where="subject = 'ada'", reason="Moved away", yes=True)
+    older.erase(where="subject = 'bo'", reason="Moved away", yes=True)
+    with pytest.raises(InputError, match="--yes"):
+        ledger.sync("pull", older.path)
+    ledger.sync("pull", older.path, yes=True)
     ledger.sync("push", older.path, yes=True)
-    assert stored(older, "v1") == rows(people=OTHERS[1:])
-    assert (holding(older.path), older.verify().findings) == ([], ())
+    declare(never := Ledger.init("never"), OTHERS[2:])
+    record(never, "v1", people=OTHERS[2:], dataset="faces", features=vectors(OTHERS[2:]))
+    for copy in (ledger, older):
+        assert stored(copy, "v1") == rows(people=OTHERS[2:])
+        assert (holding(copy.path), copy.verify().findings) == ([], ())
+        assert len(list((copy.path / "evidence").iterdir())) == len(list((never.path / "evidence").iterdir()))
+        assert copy.refresh().numbers[0].new.value == pytest.approx(0.315)
+
+
+def test_a_name_that_the_other_copy_moved_on_purpose_is_no_conflict(ledger, older):
+    record(older, "v1", 0.2, supersede=True)
+    ledger.sync("pull", older.path)
+    assert (stored(ledger, "v1"), holding(ledger.path)) == (rows(0.2, OTHERS), [])
+
+
+def test_a_later_run_is_searched_in_every_column_of_the_condition(ledger):
+    def pairs(*sides):
+        return [{"a": a, "b": b, "score": 1.0} for a, b in sides]
+
+    ledger.record(pairs((KEY, "bo"), ("cy", "bo")), name="first", levels="a,b")
+    ledger.sync("push", "older")
+    Ledger("older").record(pairs(("bo", KEY), ("cy", "di")), name="second", levels="a,b")
+    ledger.erase(where=f"a = '{KEY}' OR b = '{KEY}'", reason="Withdrawn", yes=True)
+    ledger.sync("pull", "older")
+    assert ledger.sql("SELECT a, b FROM run.second").to_pylist() == [{"a": "cy", "b": "di"}]
+
+
+def test_a_key_that_no_deleted_table_shows_is_not_passed_over_in_silence(ledger, caplog):
+    record(ledger, "v1", people=OTHERS)
+    ledger.sync("push", "older")
+    record(Ledger("older"), "later")
+    ledger.erase(where=f"subject IN ('ada', '{KEY}')", reason="Withdrawn", yes=True)
+    ledger.sync("pull", "older")
+    assert "`evl erase` again" in caplog.text
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")

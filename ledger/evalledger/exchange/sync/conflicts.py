@@ -5,7 +5,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Container, Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -192,12 +192,14 @@ class Resolver:
         def get(record_id: str) -> Stored[Record]:
             return (held if held.holds(record_id) else given).get(record_id, Record)
 
+        unchosen = dict(_moved_by_erasures(conflicts, held, given)) if conflicts else {}
         sides = {
             slot: (clash.held, clash.given) if self.pulling else (clash.given, clash.held)
             for slot, clash in conflicts.items()
+            if slot not in unchosen
         }
         if not sides:
-            return {}
+            return unchosen
         if not self.prefer:
             lines = [f"The ledgers are in conflict over {len(sides):,} of their settings (local -> remote)."]
             for local, remote in list(sides.values())[:_MOST_SHOWN]:
@@ -214,7 +216,23 @@ class Resolver:
             self.settled[slot] = SyncConflict(
                 about=about, local=_value(local), remote=_value(remote), preferred=self.prefer
             )
-        return {slot: local if self.prefer == "local" else remote for slot, (local, remote) in sides.items()}
+        return unchosen | {
+            slot: local if self.prefer == "local" else remote for slot, (local, remote) in sides.items()
+        }
+
+
+def _moved_by_erasures(
+    conflicts: dict[Slot, SlotConflict], held: Catalog, given: Catalog
+) -> Iterator[tuple[Slot, Setting]]:
+    """The winner of each name that one side moved only by erasing rows of a record that the other side has too."""
+
+    def followed(catalog: Catalog, other: Catalog) -> set[str | None]:
+        return {catalog.after_erasures(event.id) for event in catalog.erasures() if other.holds(event.id)}
+
+    ours, theirs = followed(held, given), followed(given, held)
+    for slot, clash in conflicts.items():
+        if isinstance(clash.held, Named) and (clash.given.id in theirs or clash.held.id in ours):
+            yield slot, clash.held if clash.given.id in theirs else clash.given
 
 
 def _subject(event: Setting, stored: Stored[Record]) -> str:

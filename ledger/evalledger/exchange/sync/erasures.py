@@ -44,15 +44,16 @@ class CarriedErasures:
             (catalog, events) for replica, catalog in self._copies if (events := self._unfinished(replica))
         ]
         self._due = list({_identity(event): event for _, events in behind for event in events}.values())
-        terms = [(event, list(self._terms_of(event))) for event in self._due]
-        self._terms = list(dict.fromkeys(term for _, found in terms for term in found))
-        searched = {event.reason for event, found in terms if found}
-        self._unsearched = [
-            event for event in self._due if event.reason not in searched and self._missed_runs(event)
-        ]
+        self._terms = list(dict.fromkeys(term for event in self._due for term in self._terms_of(event)))
+        self._unsearched = [event for event in self._due if self._missed_runs(event)]
         finder = RowFinder(self._terms, self._read, self._erasures)
         removals = [finder.removal(catalog) for catalog, _ in behind]
-        self._later = {digest for removal in removals for digest in removal.rows}
+        self._later = {
+            stored.digests[0]
+            for removal in removals
+            for stored in removal.records
+            if stored.id in removal.rows
+        }
         self._records = {stored.id: stored for removal in removals for stored in removal.records}
         self.withheld = erased.union(*(removal.tables for removal in removals))
         """The digests of the tables that must not be copied, and that the target must not keep."""
@@ -161,8 +162,8 @@ class CarriedErasures:
                 )
         if unknown := dict.fromkeys(event.reason for event in self._unsearched):
             notices.warning(
-                "The keys of an erasure (%s) cannot be read from either copy, so the runs that it never saw were not "
-                "searched. Run `evl erase` again with its --where.",
+                "An erasure (%s) never saw some of these runs, and the journal does not keep its --where. They were "
+                "searched only for the keys that its deleted tables still showed, so run `evl erase` again with it.",
                 listing(unknown),
             )
 
@@ -180,8 +181,9 @@ def _has(catalog: Catalog, erasure: Erasure) -> bool:
 def _terms(table: Evidence, found: KeyRows) -> Iterator[Expression]:
     """Terms that select the keys at these rows, and no other."""
     rows = from_numpy(np.array(found.rows, np.int64))
-    cells = [map(literal, as_text(table.column(name).take(rows)).to_pylist()) for name in found.columns]
-    columns = [identifier(name) for name in found.columns]
-    keys = [" AND ".join(map("{} = {}".format, columns, key)) for key in zip(*cells, strict=True)]
-    for start in range(0, len(keys), _KEYS_IN_A_TERM):
-        yield parse(" OR ".join(keys[start : start + _KEYS_IN_A_TERM]), WHERE)
+    cells = [list(map(literal, as_text(table.column(name).take(rows)).to_pylist())) for name in found.columns]
+    for names in (found.columns, *zip(found.also)):
+        columns = [identifier(name) for name in names]
+        keys = [" AND ".join(map("{} = {}".format, columns, key)) for key in zip(*cells, strict=True)]
+        for start in range(0, len(keys), _KEYS_IN_A_TERM):
+            yield parse(" OR ".join(keys[start : start + _KEYS_IN_A_TERM]), WHERE)

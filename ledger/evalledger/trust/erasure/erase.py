@@ -22,8 +22,16 @@ from evalledger.store.tidy import tidy
 from evalledger.tables.canonical import FEATURES, CanonicalTable, keeping_rows, keeping_vectors
 from evalledger.tables.evidence import Evidence
 from evalledger.trust.erasure.leftovers import Leftovers, delete_erased_files, erased_files
-from evalledger.trust.erasure.matching import WHERE, Holder, Removal, RowFinder, terms_of
-from evalledger.trust.erasure.unreached import Keys, constants_in, unreached
+from evalledger.trust.erasure.matching import (
+    WHERE,
+    Holder,
+    Removal,
+    RowFinder,
+    constants_in,
+    terms_of,
+    unscored_items,
+)
+from evalledger.trust.erasure.unreached import Keys, unreached
 from evalledger.trust.seals import sha256
 from evalledger_schemas.base import Record
 from evalledger_schemas.corrections import Erased, ErasedRecord
@@ -39,8 +47,12 @@ def erase(store: Store, options: EraseOptions) -> Erased:
     if not options.where:
         raise InputError("Say whose rows to erase, as in --where \"subject = 's07'\".")
     store.require_complete()
-    finder = RowFinder(terms_of(options.where), lambda digest: stored_bytes(store.catalog(), digest))
     catalog = store.catalog()
+
+    def read(digest: str) -> memoryview:
+        return stored_bytes(catalog if catalog.stored_evidence(digest) else store.catalog(), digest)
+
+    finder = RowFinder(terms_of(options.where), read)
     removal = finder.removal(catalog)
     keys = Keys.of(finder.terms, finder.keys)
     leftovers, reason = Leftovers(store, finder.terms, keys), keys.masked(options.reason.strip())
@@ -50,20 +62,21 @@ def erase(store: Store, options: EraseOptions) -> Erased:
     _warn_of_unmatched(finder)
     if reason != options.reason.strip():
         notices.warning("The reason is kept for good and holds the key, so it is stored as %r.", reason)
+    unscored = unscored_items(finder, catalog, removal)
     if options.yes:
         removal, touched = carry_out(store, finder, leftovers, reason)
         tidy(store)
     else:
         touched = [*leftovers.paths(), *erased_files(store.path, catalog, removal.tables)]
-    catalog = store.catalog()
-    records = tuple(_erased_record(catalog, removal, stored) for stored in removal.records)
+    after = store.catalog()
+    records = tuple(_erased_record(after, removal, stored) for stored in removal.records)
     return Erased(
         dry_run=not options.yes,
         rows=sum(record.rows for record in records if record.kind == "run"),
         records=records,
-        numbers=tuple(number.reference for number in _numbers_on(catalog, removal)),
+        numbers=tuple(number.reference for number in _numbers_on(after, removal)),
         files=tuple(path.relative_to(store.path).as_posix() for path in touched),
-        unreached=tuple(unreached(store, removal, keys, leftovers.remarks)),
+        unreached=tuple(unreached(store, removal, keys, leftovers.remarks, unscored)),
     )
 
 
@@ -123,7 +136,7 @@ def _warn_of_unmatched(finder: RowFinder) -> None:
 
 def _erased_record(catalog: Catalog, removal: Removal, stored: Holder) -> ErasedRecord:
     digest, erasure = stored.digests[0], catalog.erasure(stored.id)
-    rows = erasure.rows if erasure else len(removal.rows.get(digest, ()))
+    rows = erasure.rows if erasure else len(removal.rows.get(stored.id, ()))
     return ErasedRecord(
         **dict(stored.reference),
         rows=rows,
@@ -158,7 +171,7 @@ class _RemainingTables:
 
     def of(self, stored: Holder, removal: Removal) -> _Remainder:
         """What is left of the tables of a record that loses rows."""
-        rows = removal.rows[stored.digests[0]]
+        rows = removal.rows[stored.id]
         if (key := (stored.digests, rows.tobytes())) not in self._made:
             table = self.finder.table(stored.digests[0])
             kept = np.ones(table.rows, np.bool_)
@@ -199,9 +212,7 @@ class _Succession:
         self._draft, self._catalog, self._removal, self._tables = draft, draft.catalog, removal, tables
         self._reason = reason
         self._left = {
-            stored.id: tables.of(stored, removal)
-            for stored in removal.records
-            if stored.digest in removal.rows
+            stored.id: tables.of(stored, removal) for stored in removal.records if stored.id in removal.rows
         }
         staged = (table for left in self._left.values() for table in (left.evidence, left.features) if table)
         self._deleted = removal.tables - {table.summary.digest for table in staged}

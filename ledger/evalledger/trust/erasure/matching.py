@@ -1,13 +1,15 @@
 """Which stored rows a condition asks to erase, and which records and tables go with them. Nothing here writes.
 
-A condition is a list of terms, the sides of its outermost OR. Each applies to the tables that have all of its
-columns, so that a column which a table lacks never selects a row.
+A condition is a list of terms, the sides of its ORs once AND is multiplied out. Each applies to the tables that have
+all of its columns, so that a column which a table lacks never selects a row.
 """
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -19,9 +21,10 @@ from evalledger.expressions.evaluation import evaluate_condition
 from evalledger.expressions.parsing import Expression, parse
 from evalledger.store import Catalog, Stored
 from evalledger.tables.canonical import FEATURES, POSITION
-from evalledger.tables.cells import Column, as_text, rows_with_inputs, simplified
+from evalledger.tables.cells import Column, as_text, from_values, rows_with_inputs, simplified
 from evalledger.tables.evidence import Evidence
 from evalledger.tables.keys import key_ids, rank_keys
+from evalledger.trust.audit.scope import grouped
 from evalledger_schemas.journal import Erasure, KeyRows
 from evalledger_schemas.records import Dataset, Run
 
@@ -37,21 +40,37 @@ _NO_ROWS: Integers = np.zeros(0, np.int64)
 
 def terms_of(conditions: Sequence[str]) -> list[Expression]:
     """The terms of conditions that must all hold."""
-    parsed = [parse(text, WHERE) for text in conditions]
-    whole = parsed[0] if len(parsed) == 1 else parse(" AND ".join(part.sql for part in parsed), WHERE)
 
-    def sides(node: syntax.Node) -> list[syntax.Node]:
-        is_or = node["type"] == "CONJUNCTION_OR"
-        return [side for child in node["children"] for side in sides(child)] if is_or else [node]
+    def sides(node: syntax.Node) -> list[str]:
+        if node["type"] == "CONJUNCTION_OR":
+            return [side for child in node["children"] for side in sides(child)]
+        return (
+            together(node["children"]) if node["type"] == "CONJUNCTION_AND" else [syntax.expression_sql(node)]
+        )
 
-    nodes = sides(whole.tree)
-    terms = [whole] if len(nodes) == 1 else [parse(syntax.expression_sql(node), WHERE) for node in nodes]
+    def together(nodes: Sequence[syntax.Node]) -> list[str]:
+        return [" AND ".join(parts) for parts in product(*map(sides, nodes))]
+
+    terms = [parse(text, WHERE) for text in together([parse(text, WHERE).tree for text in conditions])]
     if constant := next((term for term in terms if not term.columns), None):
         raise InputError(
             f"{WHERE}: {constant.text} names no column, so it would erase every row or none. "
             "Write it like subject = 's07', or subject IN ('s07', 's09')."
         )
     return terms
+
+
+def constants_in(term: Expression, *, compared: bool = False) -> Iterator[str]:
+    """The texts and whole numbers in a term. With `compared`, only those that a column must equal."""
+    for node in (node for node in syntax.parts(term.tree) if "class" in node):
+        operands = list(syntax.children(node))
+        is_lookup = node["type"] in ("COMPARE_EQUAL", "COMPARE_IN") and all(
+            operand["class"] in ("COLUMN_REF", "CONSTANT") for operand in operands
+        )
+        for operand in operands if is_lookup or not compared else ():
+            kind = operand.get("literal", {}).get("kind")
+            if kind in ("STRING", "INTEGER") and (text := syntax.constant_text(operand)):
+                yield text
 
 
 def holds(term: Expression, columns: Mapping[str, Column], place: str) -> Mask:
@@ -95,7 +114,7 @@ class Removal:
     """What an erasure takes from one ledger."""
 
     rows: dict[str, Integers] = field(default_factory=dict)
-    """The rows that go from each table of evidence or roster, by its digest."""
+    """The rows that go from each run or roster, by its id."""
     records: list[Holder] = field(default_factory=list)
     """The records to replace: datasets, and then runs, each after those that it cites."""
     vectors: dict[str, int] = field(default_factory=dict)
@@ -103,7 +122,7 @@ class Removal:
     tables: set[str] = field(default_factory=set)
     """The digests of the tables to delete."""
     sharing: list[Holder] = field(default_factory=list)
-    """The runs that lose no row, though they hold some of those vectors under other keys."""
+    """The records that lose no row, though they hold some of those rows or vectors under other keys."""
     unread: dict[str, str] = field(default_factory=dict)
     """Why a record could not be searched, by its label."""
     unsearched: list[Holder] = field(default_factory=list)
@@ -126,7 +145,9 @@ class RowFinder:
         """`elsewhere` are another ledger's erasures. With `only`, the terms apply to no other table."""
         self.terms, self._read, self._elsewhere, self._only = terms, read, elsewhere, only
         self._found: dict[tuple[str, str | None, str | None], Integers | None] = {}
-        self._erased: dict[str, str | None] = {}
+        self._erased = _ErasedTables(())
+        self._last: dict[Expression, tuple[pa.Table, Mask]] = {}
+        self._other_columns: dict[frozenset[str], list[str]] = {}
         self.key_rows: dict[str, list[KeyRows]] = {}
         """Where each table has the keys that were found, by its digest."""
         self.values: set[str] = set()
@@ -141,12 +162,11 @@ class RowFinder:
     def removal(self, catalog: Catalog) -> Removal:
         """What must go from the ledger as it is now."""
         erasures = [*self._elsewhere, *catalog.erasures()]
-        self._erased = {digest: left for event in erasures for digest, left in event.tables.items()}
+        self._erased = _ErasedTables(erasures)
         gone = {event.id for event in erasures}
         every: list[Holder] = [*catalog.every(Dataset), *catalog.every(Run)]
         holders, removal = [stored for stored in every if stored.digest and stored.id not in gone], Removal()
         for stored in holders:
-            digest = stored.digest or ""
             try:
                 rows = self._rows(catalog, stored)
             except DamageError as error:
@@ -155,28 +175,44 @@ class RowFinder:
             if rows is None:
                 removal.unsearched.append(stored)
             elif len(rows):
-                removal.rows[digest] = np.union1d(removal.rows.get(digest, _NO_ROWS), rows)
+                removal.rows[stored.id] = rows
+        self._add_tables(catalog, removal, holders)
         for stored in holders:
-            if stored.digest in removal.rows or not gone.isdisjoint(stored.record.parent_ids()):
+            if stored.id in removal.rows or not gone.isdisjoint(stored.record.parent_ids()):
                 gone.add(stored.id)
                 removal.records.append(stored)
         removal.unsearched = [stored for stored in removal.unsearched if stored.id not in gone]
-        removal.tables = set(removal.rows)
         self._add_features(removal, [stored for stored in holders if isinstance(stored.record, Run)])
         return removal
+
+    def _add_tables(self, catalog: Catalog, removal: Removal, holders: Sequence[Holder]) -> None:
+        """A table is deleted only if every record that holds it loses rows.
+
+        Two rosters may give the same rows to different people. Only another version of a run, with no roster to say
+        otherwise, loses the rows that the run does.
+        """
+        for digest, alike in grouped(holders, lambda stored: stored.digest).items():
+            losing = {stored.id: stored for stored in alike if stored.id in removal.rows}
+            for stored in (stored for stored in alike if losing and not _roster_of(catalog, stored)):
+                for version in (other for other in losing.values() if _are_versions(catalog, stored, other)):
+                    rows = removal.rows.get(stored.id, _NO_ROWS)
+                    removal.rows[stored.id] = np.union1d(rows, removal.rows[version.id])
+            if keeping := [stored for stored in alike if losing and stored.id not in removal.rows]:
+                removal.sharing += keeping
+            elif losing:
+                removal.tables.add(str(digest))
 
     def _add_features(self, removal: Removal, runs: Sequence[Holder]) -> None:
         """A table of vectors is deleted only if every run that holds it loses some."""
         features = {run.id: run.digests[1] for run in runs if len(run.digests) > 1}
-        for run in (run for run in runs if run.id in features and run.digest in removal.rows):
+        for run in (run for run in runs if run.id in features and run.id in removal.rows):
             pointers = valid(self.table(run.digests[0]).column(FEATURES))
-            if vectors := int(pointers[removal.rows[run.digests[0]]].sum()):
+            if vectors := int(pointers[removal.rows[run.id]].sum()):
                 removal.vectors[run.id] = vectors
         losing = {features[run_id] for run_id in removal.vectors}
-        removal.sharing = [
-            run for run in runs if features.get(run.id) in losing and run.id not in removal.vectors
-        ]
-        removal.tables |= losing - {features[run.id] for run in removal.sharing}
+        sharing = [run for run in runs if features.get(run.id) in losing and run.id not in removal.vectors]
+        removal.sharing += sharing
+        removal.tables |= losing - {features[run.id] for run in sharing}
 
     def _rows(self, catalog: Catalog, stored: Holder) -> Integers | None:
         """The rows to remove from a record's table. None if no term applies to it."""
@@ -185,15 +221,15 @@ class RowFinder:
             cited, features = record.dataset, record.features
         else:
             cited, features = stored.id, None
-        key = digest, cited, features if features in self._erased else None
+        key = digest, cited, features if features and self.was_erased(features) else None
         if key not in self._found:
             dataset = catalog.get(cited, Dataset).record if cited else Dataset()
             columns = _Columns(catalog, self.table, digest, dataset)
             wanted = self._only is None or digest in self._only
             found = list(self._matches(columns, f"the {record.kind} {stored.label!r}")) if wanted else []
-            if digest in self._erased:
+            if self._erased.what_is_left(digest) != {digest}:
                 found.append(self.erased_before(columns.evidence, digest))
-            if features and features in self._erased:
+            if features and self.was_erased(features):
                 found.append(self._without_vectors(columns.evidence, features))
             self._found[key] = np.flatnonzero(np.logical_or.reduce(found)) if found else None
         return self._found[key]
@@ -202,10 +238,17 @@ class RowFinder:
         for term in self.terms:
             for names in columns.readings(term):
                 cells = {name: columns.cells(stored) for name, stored in names.items()}
-                rows = holds(term, cells, place)
+                rows = self._holds(term, cells, place)
                 if rows.any():
                     self._note_keys(columns, list(names.values()), list(cells.values()), np.flatnonzero(rows))
                 yield rows
+
+    def _holds(self, term: Expression, cells: Mapping[str, Column], place: str) -> Mask:
+        """Runs over one set of items have the same keys, so the last answer often serves again."""
+        table = pa.table(cells)
+        if term not in self._last or not self._last[term][0].equals(table):
+            self._last[term] = table, holds(term, cells, place)
+        return self._last[term][1]
 
     def _note_keys(self, columns: "_Columns", names: list[str], cells: list[Column], rows: Integers) -> None:
         if any(pa.types.is_floating(column.type) or pa.types.is_boolean(column.type) for column in cells):
@@ -218,31 +261,107 @@ class RowFinder:
         # Only the table's own cells can be read again in another copy.
         firsts = rows[firsts]
         if columns.has(names) and all(valid(columns.evidence.column(name))[firsts].all() for name in names):
-            noted = KeyRows(table=columns.digest, columns=tuple(names), rows=tuple(firsts.tolist()))
+            others = self._columns_tested_for(frozenset(values)) if len(names) == 1 else []
+            noted = KeyRows(
+                table=columns.digest,
+                columns=tuple(names),
+                rows=tuple(firsts.tolist()),
+                also=tuple(name for name in others if name not in names),
+            )
             if noted not in self.key_rows.setdefault(columns.digest, []):
                 self.key_rows[columns.digest].append(noted)
 
+    def _columns_tested_for(self, keys: frozenset[str]) -> list[str]:
+        """The columns in which one term would select all of these keys, whether or not any table has them there."""
+        if keys not in self._other_columns:
+            found, cells = {}, from_values(sorted(keys))
+            for term in (term for term in self.terms if len(term.columns) == 1):
+                with suppress(InputError):
+                    if set(constants_in(term, compared=True)) >= keys and all(
+                        holds(term, dict.fromkeys(term.columns, cells), "its keys")
+                    ):
+                        found |= dict.fromkeys(term.columns)
+            self._other_columns[keys] = list(found)
+        return self._other_columns[keys]
+
     def was_erased(self, digest: str) -> bool:
         """Whether an earlier erasure deleted this table."""
-        return digest in self._erased
+        return digest in self._erased.left
 
-    def _left_of(self, digest: str) -> Evidence | None:
-        left: str | None = digest
-        while left in self._erased:
-            left = self._erased[left or ""]
-        return self.table(left) if left else None
+    def _left_of(self, digest: str) -> Iterator[Evidence | None]:
+        return (self.table(left) if left else None for left in self._erased.what_is_left(digest))
 
     def erased_before(self, table: Evidence, digest: str) -> Mask:
         """The rows of a table that are not among what earlier erasures left of the one with this digest."""
-        left = self._left_of(digest)
-        return _places_in(table, left) < 0 if left else np.ones(table.rows, np.bool_)
+        gone = np.zeros(table.rows, np.bool_)
+        for left in self._left_of(digest):
+            gone |= _places_in(table, left) < 0 if left else True
+        return gone
 
     def _without_vectors(self, table: Evidence, features: str) -> Mask:
         """The rows whose vectors an earlier erasure took. A vector keeps its position for good."""
-        left, pointers = self._left_of(features), table.column(FEATURES)
+        pointers, gone = table.column(FEATURES), np.zeros(table.rows, np.bool_)
         positions = to_numpy(self.table(features).column(POSITION))[to_numpy(pointers).astype(np.int64)]
-        kept = to_numpy(left.column(POSITION)) if left else _NO_ROWS
-        return valid(pointers) & ~np.isin(positions, kept)
+        for left in self._left_of(features):
+            gone |= ~np.isin(positions, to_numpy(left.column(POSITION)) if left else _NO_ROWS)
+        return valid(pointers) & gone
+
+
+class _ErasedTables:
+    """What erasures have left of each table that they deleted."""
+
+    def __init__(self, erasures: Sequence[Erasure]) -> None:
+        self.left: dict[str, set[str | None]] = {}
+        by_record: dict[tuple[str, str], set[str | None]] = {}
+        for event in erasures:
+            for digest, left in event.tables.items():
+                self.left.setdefault(digest, set()).add(left)
+                by_record.setdefault((event.id, digest), set()).add(left)
+        # Where two copies each erased from one record, what either left still has the other's rows.
+        self._rivals: dict[str | None, set[str | None]] = {}
+        for lefts in (lefts for lefts in by_record.values() if len(lefts) > 1):
+            ends = {end for left in lefts for end in self._ends(left)}
+            for end in ends:
+                self._rivals.setdefault(end, set()).update(ends)
+
+    def _ends(self, digest: str | None) -> set[str | None]:
+        lefts = self.left.get(digest or "")
+        return {end for left in lefts for end in self._ends(left)} if lefts else {digest}
+
+    def what_is_left(self, digest: str) -> set[str | None]:
+        """The tables that must all have a row of this one, if the row is to stay. None stands for an empty one."""
+        return {rival for end in self._ends(digest) for rival in self._rivals.get(end, {end})}
+
+
+def _roster_of(catalog: Catalog, stored: Holder) -> str | None:
+    record = stored.record
+    if isinstance(record, Dataset):
+        return record.items
+    return catalog.get(record.dataset, Dataset).record.items if record.dataset else None
+
+
+def _are_versions(catalog: Catalog, one: Holder, other: Holder) -> bool:
+    """Whether two runs have one name, or one corrects the other."""
+    corrected = (getattr(stored.record, "corrects", None) for stored in (one, other))
+    return one.label == other.label or not {one.id, other.id}.isdisjoint(corrected)
+
+
+def unscored_items(finder: RowFinder, catalog: Catalog, removal: Removal) -> dict[str, pa.Table]:
+    """The keys of the items that stay in a run's roster though their every row goes, by the run's label."""
+    found = {}
+    for stored in (stored for stored in removal.records if stored.id in removal.rows):
+        record, digest = stored.record, _roster_of(catalog, stored)
+        if isinstance(record, Run) and digest and not catalog.retraction(stored.id):
+            with suppress(DamageError):
+                places = _places_in(finder.table(record.evidence), roster := finder.table(digest))
+                rows, listed = removal.rows[stored.id], removal.rows.get(record.dataset or "", _NO_ROWS)
+                if len(items := np.setdiff1d(places[rows], np.r_[np.delete(places, rows), listed, -1])):
+                    keys = {
+                        level: as_text(roster.column(level).take(from_numpy(items)))
+                        for level in roster.levels
+                    }
+                    found[stored.label] = pa.table(keys)
+    return found
 
 
 class _Columns:

@@ -13,16 +13,16 @@ import pyarrow.compute as pc
 
 from evalledger.arrays import Integers, to_numpy
 from evalledger.errors import DamageError, listing
-from evalledger.expressions import syntax
 from evalledger.expressions.parsing import Expression
+from evalledger.expressions.quoting import identifier, literal
 from evalledger.store import Catalog, Store
 from evalledger.store.credentials import texts_in
-from evalledger.store.journal import EVIDENCE
+from evalledger.store.journal import EVIDENCE, read_checked
 from evalledger.store.unmerged import repository_around
 from evalledger.tables.cells import as_text
 from evalledger.tables.evidence import Evidence
 from evalledger.tables.keys import Coded, encode
-from evalledger.trust.erasure.matching import Holder, Removal
+from evalledger.trust.erasure.matching import Holder, Removal, constants_in
 from evalledger_schemas.base import Record
 from evalledger_schemas.corrections import Unreached
 from evalledger_schemas.journal import Event, EvidenceStored, RecordAdded
@@ -33,19 +33,6 @@ _MASK = "[erased]"
 _TELLING_NUMBER = re.compile("[0-9]{4,}")
 _PARTS = {"record": "definition", "about": "description", "evidence": "columns"}
 _MOST_LISTED = 20
-
-
-def constants_in(term: Expression, *, compared: bool = False) -> Iterator[str]:
-    """The texts and whole numbers in a term. With `compared`, only those that a column must equal."""
-    for node in (node for node in syntax.parts(term.tree) if "class" in node):
-        operands = list(syntax.children(node))
-        is_lookup = node["type"] in ("COMPARE_EQUAL", "COMPARE_IN") and all(
-            operand["class"] in ("COLUMN_REF", "CONSTANT") for operand in operands
-        )
-        for operand in operands if is_lookup or not compared else ():
-            kind = operand.get("literal", {}).get("kind")
-            if kind in ("STRING", "INTEGER") and (text := syntax.constant_text(operand)):
-                yield text
 
 
 @dataclass(frozen=True)
@@ -80,11 +67,17 @@ class Keys:
         return np.flatnonzero(Coded(codes, labels).where(to_numpy(found, False)))
 
 
-def unreached(store: Store, removal: Removal, keys: Keys, remarks: Iterable[str]) -> Iterator[Unreached]:
+def unreached(
+    store: Store, removal: Removal, keys: Keys, remarks: Iterable[str], unscored: Mapping[str, pa.Table]
+) -> Iterator[Unreached]:
     """Every place where the rows or the key may remain after a removal, whether or not it was carried out yet."""
     catalog = store.catalog()
     messages = {
-        "rows": [*_other_cells(store, removal, keys), *_other_runs(catalog, removal)],
+        "rows": [
+            *_other_cells(store, removal, keys),
+            *_other_runs(catalog, removal),
+            *_roster_items(unscored),
+        ],
         "journal": _journal_text(catalog, keys),
         "file": remarks,
         "source": _sources(catalog, removal),
@@ -118,9 +111,10 @@ def _other_cells(store: Store, removal: Removal, keys: Keys) -> Iterator[str]:
         with suppress(
             DamageError
         ):  # `verify` reports it, as does the search for rows if it has their columns.
-            table = Evidence(store.read_evidence(digest))
+            table = Evidence(read_checked(store.path, catalog.evidence(digest)))
+            going = [rows for stored in records if (rows := removal.rows.get(stored.id)) is not None]
             for name in (name for name, kind in catalog.table(digest).columns.items() if kind in searched):
-                if np.setdiff1d(keys.rows_in(table.column(name)), removal.rows.get(digest, [])).size:
+                if np.setdiff1d(keys.rows_in(table.column(name)), np.concatenate(going or [[]])).size:
                     by_column.setdefault(name, []).extend(records)
     for name, records in by_column.items():
         yield (
@@ -132,7 +126,7 @@ def _other_cells(store: Store, removal: Removal, keys: Keys) -> Iterator[str]:
 def _other_runs(catalog: Catalog, removal: Removal) -> Iterator[str]:
     for label, cause in removal.unread.items():
         yield f"{label} could not be searched, so erase again once it is repaired. {cause}"
-    losing = {stored.id for stored in removal.records if stored.digest in removal.rows}
+    losing = removal.rows.keys()
     related = {run.record.corrects for run in catalog.every(Run) if run.id in losing}
     copies = [
         run
@@ -148,6 +142,19 @@ def _other_runs(catalog: Catalog, removal: Removal) -> Iterator[str]:
         )
     if removal.unsearched:
         yield f"These lack the columns of --where, so no row of theirs is selected: {_labels(removal.unsearched)}."
+
+
+def _roster_items(unscored: Mapping[str, pa.Table]) -> Iterator[str]:
+    """A roster that does not say whose an item is still asks for it, so its rows would count as missing."""
+    rows = (row for keys in unscored.values() for row in keys.slice(0, _MOST_LISTED).to_pylist())
+    items = (
+        " AND ".join(f"{identifier(level)} = {literal(key)}" for level, key in row.items()) for row in rows
+    )
+    if unscored:
+        yield (
+            f"These items stay in the roster and lose every row, so they count as missing in {listing(unscored, 6)}: "
+            f"{listing(dict.fromkeys(items), 6, '; ')}. If they are the person's, add them to --where with OR."
+        )
 
 
 def _texts(event: Event) -> Iterable[str]:
@@ -169,7 +176,10 @@ def _journal_text(catalog: Catalog, keys: Keys) -> Iterator[str]:
                     subject = f"the {stored.record.kind} {stored.label!r}"
                 places[f"the {_PARTS.get(event.type, event.type)} of {subject} (commit {entry.place})"] = None
     if places:
-        yield f"The journal is never rewritten, and it holds the key in {listing(places, _MOST_LISTED)}."
+        yield (
+            f"The journal is never rewritten, and it holds the key in {listing(places, _MOST_LISTED)}. "
+            "ledger.duckdb has a copy of that text."
+        )
 
 
 def _sources(catalog: Catalog, removal: Removal) -> Iterator[str]:

@@ -14,7 +14,7 @@ from evalledger.engine.runs import ACCOUNTING
 from evalledger.errors import DamageError, InputError, notices
 from evalledger.identity import record_id
 from evalledger.pairing.content import record_content
-from evalledger.statistics.best import BASELINE
+from evalledger.statistics.best import BASELINE, Best
 from evalledger.statistics.reconstruct import Reconstructor, in_reading_order
 from evalledger.statistics.registry import statistic_of
 from evalledger.statistics.report import as_recorded
@@ -502,7 +502,7 @@ def _verdict(record: NumberRecord, number: Number) -> str:
         clear = number.p < 1 - number.uncertainty.confidence
         if not is_difference:
             return "significant" if clear else "not significant"
-    elif record.inputs and number.interval:
+    elif record.inputs and record.statistic != Best.name and number.interval:
         clear = not number.interval[0] <= 0 <= number.interval[1]
     else:
         return "untested"
