@@ -344,3 +344,16 @@ def test_the_commands_of_the_page_run(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert Ledger(tmp_path / "team.evl").show("table1/gain").result.counts == {"subject": 19}
+
+
+def test_a_table_that_averages_named_and_nameless_numbers_follows_a_new_evaluator(ledger):
+    def score(evaluator, shift):
+        table = [{"item": at, "f1": shift + at / 10, "em": shift} for at in range(3)]
+        ledger.record(table, name="m", levels="item", metrics="f1,em", evaluator=evaluator, supersede=True)
+
+    score("judge@1", 0.0)
+    ledger.report("m", metric="f1", name="f1")
+    ledger.table("m", average=True, name="results")
+    score("judge@2", 0.5)
+    assert ledger.refresh().left == ()
+    assert ledger.table("results").rows[0].cells[-1].value == pytest.approx(0.55)

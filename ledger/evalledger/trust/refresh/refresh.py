@@ -163,9 +163,11 @@ class _Refresh:
     def _refresh_number(self, old: Stored[NumberRecord]) -> None:
         if (new := self._remade(old.id)).id != old.id:
             before, after = self._catalog.result(old.id), self._catalog.result(new.id)
-            verdicts = _verdict(old.record, before), _verdict(old.record, after)
+            verdicts = tests = _verdict(old.record, before), _verdict(old.record, after)
             if self._has_another_leader(old.record, self._catalog.get(new.id, NumberRecord).record):
                 verdicts = f"{before.run} leads", f"{after.run} leads"
+                if BASELINE in old.record.inputs:
+                    verdicts = f"{before.run}: {tests[0]}", f"{after.run}: {tests[1]}"
             self.replaced[old.id] = new.id
             self._numbers.append(
                 RefreshedNumber(
@@ -312,10 +314,10 @@ class _Refresh:
         return False
 
     def _causes_of(self, cited: str) -> Successor:
-        """Why a table's number is out of date. The table makes its own nameless numbers, so nothing is computed."""
+        """Why a table's number is out of date. The table makes its own nameless numbers, so the id stays."""
         stored = self._catalog.get(cited, Record)
         if stored.record.name or not isinstance(stored.record, NumberRecord):
-            return self._remade(cited)
+            return Successor(cited, self._remade(cited).causes)
         return Successor(cited, self._revised(Stored(cited, stored.record), self._causes_of).causes)
 
     def _table_causes(self, numbers: Sequence[str]) -> tuple[str, ...]:
