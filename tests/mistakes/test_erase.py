@@ -409,7 +409,9 @@ def test_equal_rows_that_another_roster_gives_to_other_people_stay(ledger):
 
 def test_each_side_of_an_or_applies_alone_under_a_further_condition(ledger):
     pairs = [(KEY, None, "x"), ("bo", KEY, "x"), (KEY, "bo", "y"), ("bo", "cy", "x")]
-    table = [dict(zip(("a", "b", "site"), pair), pair=at, score=1.0) for at, pair in enumerate(pairs)]
+    table = [
+        {"a": a, "b": b, "site": site, "pair": at, "score": 1.0} for at, (a, b, site) in enumerate(pairs)
+    ]
     ledger.record(table, name="pairs", levels="pair")
     ledger.record([{"a": who, "site": "x", "score": 1.0} for who in (KEY, "bo")], name="singles", levels="a")
     ledger.erase(where=[f"a = '{KEY}' OR b = '{KEY}'", "site = 'x'"], reason="Withdrawn", yes=True)

@@ -274,14 +274,14 @@ class RowFinder:
     def _columns_tested_for(self, keys: frozenset[str]) -> list[str]:
         """The columns in which one term would select all of these keys, whether or not any table has them there."""
         if keys not in self._other_columns:
-            found, cells = {}, from_values(sorted(keys))
+            found, cells = list[str](), from_values(sorted(keys))
             for term in (term for term in self.terms if len(term.columns) == 1):
                 with suppress(InputError):
                     if set(constants_in(term, compared=True)) >= keys and all(
                         holds(term, dict.fromkeys(term.columns, cells), "its keys")
                     ):
-                        found |= dict.fromkeys(term.columns)
-            self._other_columns[keys] = list(found)
+                        found += term.columns
+            self._other_columns[keys] = list(dict.fromkeys(found))
         return self._other_columns[keys]
 
     def was_erased(self, digest: str) -> bool:

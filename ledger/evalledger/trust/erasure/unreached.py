@@ -114,7 +114,9 @@ def _other_cells(store: Store, removal: Removal, keys: Keys) -> Iterator[str]:
             table = Evidence(read_checked(store.path, catalog.evidence(digest)))
             going = [rows for stored in records if (rows := removal.rows.get(stored.id)) is not None]
             for name in (name for name, kind in catalog.table(digest).columns.items() if kind in searched):
-                if np.setdiff1d(keys.rows_in(table.column(name)), np.concatenate(going or [[]])).size:
+                if np.setdiff1d(
+                    keys.rows_in(table.column(name)), np.concatenate([np.zeros(0, np.int64), *going])
+                ).size:
                     by_column.setdefault(name, []).extend(records)
     for name, records in by_column.items():
         yield (
