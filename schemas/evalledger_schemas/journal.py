@@ -153,6 +153,8 @@ class KeyRows(Model):
     columns: tuple[str, ...]
     rows: tuple[int, ...]
     """One for each distinct key, counted from 0."""
+    also: tuple[str, ...] = ()
+    """The other columns in which the condition looked for those keys."""
 
 
 class Erasure(Model):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from evalledger.documents import validated
-from evalledger.errors import InputError, NotFoundError
+from evalledger.errors import ErasedError, InputError, NotFoundError, listing
 from evalledger.pairing.content import with_lineage
 from evalledger.store import Catalog, Draft, Store
 from evalledger_schemas.base import fold_name
@@ -44,6 +44,11 @@ def _labelled(catalog: Catalog, numbers: Sequence[str | Mapping[str, str]]) -> d
             raise InputError(
                 f"release: two numbers have the label {label!r}. Give one another, as LABEL=NUMBER."
             )
+    if erased := [label for label, number_id in labelled.items() if catalog.erased_in(number_id)]:
+        raise ErasedError(
+            f"release: these rest on erased rows, so it could never be exported: {listing(erased)}. "
+            "Run `evl refresh` first."
+        )
     if not labelled:
         raise InputError("release: no number was given. Name some, or a glob such as 'table1/*'.")
     return labelled
