@@ -199,8 +199,9 @@ def seconds(study, size, command):
     with tempfile.TemporaryDirectory(dir=study.parent) as folder:
         shutil.copytree(study, folder, copy_function=os.link, dirs_exist_ok=True)
         with chdir(folder):
+            ledger = Ledger(".evl")  # The first opening of a copy rebuilds ledger.duckdb.
             if command.before:
-                command.before(Ledger(".evl"), size)
+                command.before(ledger, size)
             start = time.process_time()
             command.run(Ledger(".evl"), size)
             return time.process_time() - start
