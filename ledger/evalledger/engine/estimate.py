@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,8 @@ from evalledger.engine.rows import VALUE, ClassifiedRows, Sample
 from evalledger.errors import InputError, MissingPolicyError, suggestion
 from evalledger_schemas.rules import Aggregation, MissingPolicy, Reduction, Time
 
+_UNTIMED = Time.model_construct()
+
 
 @dataclass(frozen=True)
 class Operation:
@@ -56,12 +59,12 @@ class Operation:
         """The reducer's name, for messages."""
         return self.reducer.name
 
-    @property
+    @cached_property
     def is_mean(self) -> bool:
         """Whether it is a mean, weighted or not, and so linear in its members."""
         return self.reducer is MEAN
 
-    @property
+    @cached_property
     def is_plain_mean(self) -> bool:
         """Whether it is a mean with equal weights."""
         return self.is_mean and not self.reduction.weight_by
@@ -82,7 +85,7 @@ class Operation:
         sizes = sizes_of(starts, len(next(iter(members.values()))))
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             values = self.reducer.numpy(self.reduction, members, starts, sizes)
-        if (np.abs(values) > LARGEST_MAGNITUDE).any():
+        if np.count_nonzero(np.abs(values) > LARGEST_MAGNITUDE):
             raise InputError(
                 f"a {self.name} is past the limit of {LARGEST_MAGNITUDE:g}. Rescale the values with --value."
             )
@@ -130,9 +133,12 @@ def with_consensus(
 
 def means_between(levels: Sequence[str], inner: str, outer: str) -> list[Operation]:
     """A mean at each level above `inner`, up to `outer`."""
-    return [
-        Operation(Reduction(), per) for per in reversed(levels[levels.index(outer) : levels.index(inner)])
-    ]
+    return [_mean_per(per) for per in reversed(levels[levels.index(outer) : levels.index(inner)])]
+
+
+@lru_cache(64)
+def _mean_per(level: str) -> Operation:
+    return Operation(Reduction(), level)
 
 
 def unit_of(operations: Sequence[Operation], levels: Sequence[str]) -> str:
@@ -186,7 +192,7 @@ class StepResult:
         self.operation, self.below = operation, below
         self.firsts = firsts
         """The first position of each unit."""
-        self.starts = firsts if below is None else np.searchsorted(below.firsts, firsts)
+        self.starts = firsts if below is None else below.firsts.searchsorted(firsts)
         """The first member of each unit."""
         self.member_count = estimate.sample.count if below is None else len(below.firsts)
         self.carried = self._carried()
@@ -208,8 +214,8 @@ class StepResult:
         if self.below is None and estimate.order is None and operation.is_plain_mean:
             return estimate.sample.sums(operation.per) / sizes_of(self.starts, self.member_count)
         values = operation.apply(self.members, self.starts)
-        rows, depths = estimate.sample.stand_ins
-        if len(rows):
+        if len(estimate.sample.filled) and len(estimate.sample.stand_ins[0]):
+            rows, depths = estimate.sample.stand_ins
             # Up to its own level, a row that stands for a unit is the one member of its group.
             ahead = [later.per for later in estimate.operations[len(estimate.steps) :]]
             rows = rows[np.array([level in ahead for level in estimate.observations.levels])[depths]]
@@ -328,7 +334,7 @@ class Estimate:
     ) -> None:
         """`like` is an estimate on the same sample, whose inner reductions need not be done again."""
         self._like = like  # the steps that are borrowed from it refer to it only weakly
-        self.sample, self.observations, self.time = sample, sample.observations, time or Time()
+        self.sample, self.observations, self.time = sample, sample.observations, time or _UNTIMED
         self.operations = operations
         self.order: Integers | None = None
         """The sample's position at each of ours, where a step by attribute has moved rows."""
@@ -339,13 +345,13 @@ class Estimate:
             done = like.steps if like and like.order is None and self.order is None else []
             same = (step for step in done if step.below is below and step.operation == operation)
             self.steps.append(next(same, None) or StepResult(self, operation, firsts, below))
-            if np.isnan(self.steps[-1].values).any():
+            if operation.per and np.count_nonzero(np.isnan(self.steps[-1].values)):
                 break
 
     @property
     def value(self) -> float | None:
         """The final value, or None if it is undefined."""
-        defined = len(self.steps) == len(self.operations) and not np.isnan(self.steps[-1].values[0])
+        defined = len(self.steps) == len(self.operations) and not math.isnan(self.steps[-1].values[0])
         return float(self.steps[-1].values[0]) if defined else None
 
     @property
@@ -400,7 +406,9 @@ class Estimate:
 
     def _check_fills(self) -> None:
         sample, levels = self.sample, self.observations.levels
-        if len(sample.filled) and VALUE not in sample.classified.values:
+        if not len(sample.filled):
+            return
+        if VALUE not in sample.classified.values:
             raise MissingPolicyError(
                 "a formula adds up several values per row, so one number cannot fill a missing row. Use "
                 "--missing exclude, or say in each sum what such a row adds, as in coalesce(errors, words)."

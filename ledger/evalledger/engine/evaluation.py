@@ -303,6 +303,7 @@ class Evaluation:
 
     plan: NumberPlan
     components: tuple[Component, ...]
+    _slicers: dict[tuple[str, ...], list[Slicer]] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
     def value(self) -> float | None:
@@ -353,7 +354,7 @@ class Evaluation:
             yield {}, self
             return
         columns = slice_names(columns)
-        slicers = [Slicer(component.classified, columns) for component in self.components]
+        slicers = self.slicers(columns)
         for key in dict.fromkeys(key for slicer in slicers for key in slicer.slices()):
             yield dict(zip(columns, key, strict=True)), self.over([slicer.cut(key) for slicer in slicers])
 
@@ -361,12 +362,18 @@ class Evaluation:
         """The evaluation over the rows that have these values."""
         if not wanted:
             return self
-        return self.over(
-            [
-                Slicer(component.classified, [*wanted]).cut((*wanted.values(),))
-                for component in self.components
-            ]
-        )
+        return self.over([slicer.cut((*wanted.values(),)) for slicer in self.slicers([*wanted])])
+
+    def slicers(self, columns: Sequence[str]) -> list[Slicer]:
+        """What cuts each component by these columns. It is kept, so that a slice costs only its own rows."""
+        if (key := tuple(columns)) not in self._slicers:
+            self._slicers[key] = [Slicer(component.classified, columns) for component in self.components]
+        return self._slicers[key]
+
+    @property
+    def rows(self) -> int:
+        """How many rows its components have together."""
+        return sum(component.classified.observations.rows for component in self.components)
 
     def over(self, classifieds: Sequence[ClassifiedRows]) -> "Evaluation":
         """The same plan, with other rows for each component."""

@@ -9,6 +9,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from evalledger.errors import InputError
 LARGEST_MAGNITUDE = 1e290
 _BLOCK = 1 << 16  # rows; three buffers of this size stay in the processor's cache
 _FEW = 1024  # values, below which fsum itself is quicker
+_VALUES_PER_CALL = 4  # that fsum adds in the time that it takes to call it
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Sums:
     def of(cls, values: Floats, starts: Integers) -> "Sums":
         """Add up each segment. Segments must not be empty, and the first must start at 0."""
         spans = shares(len(values))
-        largest = np.max(on_all_cores(magnitude, [values[span] for span in spans]))
+        largest = np.array(on_all_cores(magnitude, [values[span] for span in spans])).max()
         if not largest <= LARGEST_MAGNITUDE:
             raise InputError(
                 f"a value of magnitude {largest:g} is past the limit of {LARGEST_MAGNITUDE:g} for sums. "
@@ -72,10 +74,16 @@ class Sums:
         return total
 
 
+def are_few(values: int, segments: int) -> bool:
+    """Whether so few values are summed sooner one segment at a time."""
+    return values + _VALUES_PER_CALL * segments < _FEW
+
+
 def exact_sums(values: Floats, starts: Integers) -> Floats:
     """The correctly rounded sum of each segment."""
-    if len(starts) == 1 and len(values) < _FEW and np.abs(values).max(initial=0.0) <= LARGEST_MAGNITUDE:
-        return np.array([math.fsum(values.tolist())])
+    if are_few(len(values), len(starts)) and np.abs(values).max(initial=0.0) <= LARGEST_MAGNITUDE:
+        cells, spans = values.tolist(), pairwise([*starts.tolist(), len(values)])
+        return np.array([math.fsum(cells[start:stop]) for start, stop in spans])
     return Sums.of(values, starts).rounded()
 
 

@@ -23,7 +23,51 @@ from evalledger_schemas.rules import Time
 INTERVAL = "interval"
 
 
-class Frames:
+class Continuity:
+    """Which rows follow the one before with no frame between. By default all do."""
+
+    @cached_property
+    def skips(self) -> Integers:
+        """The rows before which a frame of the clip has no row at all."""
+        return NO_ROWS
+
+    @cached_property
+    def sampled(self) -> Mask | None:
+        """The rows inside the window that the sampling keeps, or None if that is all of them."""
+        return None
+
+    @cached_property
+    def _sampled_rows(self) -> Integers | None:
+        return None if self.sampled is None else np.flatnonzero(self.sampled)
+
+    def sampled_before(self, rows: Integers) -> Integers:
+        """How many sampled rows come before each of these."""
+        return rows if self._sampled_rows is None else self._sampled_rows.searchsorted(rows)
+
+    def breaks(self, left_out: Integers) -> Integers:
+        """The rows at which a streak is broken if these rows have no value. An unsampled frame breaks none."""
+        return merged(self.skips, left_out if self.sampled is None else left_out[self.sampled[left_out]])
+
+
+class SubsetContinuity(Continuity):
+    """That of some of the rows, in which a sampled row that is not among them is a skipped frame."""
+
+    def __init__(self, whole: Continuity, rows: Integers) -> None:
+        self._whole, self._rows = whole, rows
+
+    @cached_property
+    def skips(self) -> Integers:
+        whole, rows = self._whole, self._rows
+        previous = np.concatenate([[-1], rows])[:-1]
+        skipped = whole.skips.searchsorted(rows, "right") > whole.skips.searchsorted(previous, "right")
+        return np.flatnonzero(skipped | (whole.sampled_before(rows) > whole.sampled_before(previous + 1)))
+
+    @cached_property
+    def sampled(self) -> Mask | None:
+        return None if self._whole.sampled is None else self._whole.sampled[self._rows]
+
+
+class Frames(Continuity):
     """The innermost level read as frame numbers, within the clips of the level above."""
 
     def __init__(self, observations: Observations, time: Time) -> None:
@@ -71,7 +115,6 @@ class Frames:
 
     @cached_property
     def sampled(self) -> Mask | None:
-        """The rows inside the window that the sampling keeps, or None if that is all of them."""
         time = self.time
         if not (time.window or time.every or time.evenly):
             return None
@@ -106,7 +149,6 @@ class Frames:
 
     @cached_property
     def skips(self) -> Integers:
-        """The rows before which a frame of the clip has no row at all."""
         if self._has_every_frame():
             return NO_ROWS
         jumps = np.diff(self.numbers) > self.time.stride
@@ -130,10 +172,6 @@ class Frames:
             return False
         nulls_are_stand_ins = keys.null_count == 2 * len(self._observations.stand_ins[0])
         return nulls_are_stand_ins and bool((lasts - firsts == self._sizes - 1).all())
-
-    def breaks(self, left_out: Integers) -> Integers:
-        """The rows at which a streak is broken if these rows have no value. An unsampled frame breaks none."""
-        return merged(self.skips, left_out if self.sampled is None else left_out[self.sampled[left_out]])
 
     @cached_property
     def intervals(self) -> Integers:

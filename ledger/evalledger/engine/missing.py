@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evalledger.arrays import NO_ROWS, Integers, Mask, contains
+from evalledger.arrays import NO_ROWS, Integers, Mask, contains, places_among
 from evalledger.errors import InputError, near_match, notices, suggestion
 from evalledger_schemas.rules import MissingPolicy, Treatment
 
@@ -65,8 +65,9 @@ class LostRows:
 
     def among(self, rows: Integers) -> "LostRows":
         """The losses of a subset of the rows, numbered by their place in it."""
-        places = np.flatnonzero(contains(self.rows, rows))
-        return LostRows(places, self.codes[np.searchsorted(self.rows, rows[places])], self.reasons)
+        places = places_among(rows, self.rows)
+        codes = self.codes[self.rows.searchsorted(rows[places])] if len(places) else NO_ROWS
+        return LostRows(places, codes, self.reasons)
 
     def at_stage(self, stage: str) -> Integers:
         """The rows that were lost at one stage."""
@@ -86,16 +87,15 @@ class LostRows:
         return rows
 
     @cached_property
-    def _counts(self) -> list[int]:
-        counts: list[int] = np.bincount(self.codes, minlength=len(self.reasons)).tolist()
-        return counts
-
-    def missing_counts(self) -> dict[str, int]:
-        """How many rows are missing for each reason that occurs."""
-        counts = self._counts
+    def _counts(self) -> dict[str, int]:
+        counts = np.bincount(self.codes, minlength=len(self.reasons)).tolist()
         return {
             reason: count for reason, count in sorted(zip(self.reasons[1:], counts[1:], strict=True)) if count
         }
+
+    def missing_counts(self) -> dict[str, int]:
+        """How many rows are missing for each reason that occurs."""
+        return dict(self._counts) if len(self.rows) else {}
 
 
 def read_policy(given: str | float | Mapping[str, Any] | Sequence[str]) -> MissingPolicy:

@@ -1,8 +1,8 @@
 """The rows that a number is computed from, in canonical order, and how the keys of several tables line up."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -15,9 +15,9 @@ from evalledger.arrays import (
     Floats,
     Integers,
     changes,
-    contains,
     from_numpy,
     owners,
+    places_among,
     single,
     spread,
     to_numpy,
@@ -34,8 +34,19 @@ _HEAD_SHARE = 20
 
 def taken(column: pa.Array | pa.ChunkedArray, rows: Integers) -> pa.Array:
     """The cells at these rows, with NULL for row -1."""
-    present = rows >= 0
-    return single(column).take(from_numpy(rows, None if present.all() else present))
+    return single(column).take(from_numpy(rows, rows >= 0 if rows.min(initial=0) < 0 else None))
+
+
+@dataclass
+class Structure:
+    """What has been found out about some rows that holds for all of their metrics."""
+
+    starts: dict[int, Integers] = field(default_factory=dict)
+    """By depth, the first row of each unit."""
+    crossed: dict[str, list[Any]] = field(default_factory=dict)
+    """The levels that cross each one."""
+    partitions: dict[Hashable, Any] = field(default_factory=dict)
+    """The rows of each slice, by the columns that cut them."""
 
 
 class Observations(ABC):
@@ -44,11 +55,9 @@ class Observations(ABC):
     def __init__(self, run: Run, levels: tuple[str, ...], types: dict[str, ColumnType], rows: int) -> None:
         self.run, self.levels, self.types, self.rows = run, levels, types, rows
         self._columns: dict[str, pa.Array] = {}
-        self._starts: dict[int, Integers] = {}
+        self.structure = Structure()
         self.filtered: dict[tuple[str, ...], LostRows] = {}
         """What each filter bars, kept because several metrics or rules often share one filter."""
-        self.crossed: dict[str, list[Any]] = {}
-        """The levels that cross each one, kept because a ranking asks once for every other run."""
 
     @abstractmethod
     def _read_column(self, name: str) -> pa.Array: ...
@@ -83,11 +92,12 @@ class Observations(ABC):
 
     def starts(self, level: str) -> Integers:
         """The first row of each unit of a level."""
-        depth = self.levels.index(level)
-        if depth not in self._starts:
-            innermost = depth == len(self.levels) - 1
-            self._starts[depth] = np.arange(self.rows) if innermost else self._find_starts(depth)
-        return self._starts[depth]
+        depth, starts = self.levels.index(level), self.structure.starts
+        if depth not in starts:
+            starts[depth] = (
+                np.arange(self.rows) if depth == len(self.levels) - 1 else self._find_starts(depth)
+            )
+        return starts[depth]
 
     def rows_in(self, whole: "Observations", rows: Integers) -> Integers:
         """The numbers that these rows have in observations that this is a subset of."""
@@ -190,38 +200,42 @@ class RecordedRows(Observations):
 class Subset(Observations):
     """Some of the rows, still in order: a slice, or the items that two runs share."""
 
-    def __init__(self, whole: Observations, rows: Integers) -> None:
+    def __init__(self, whole: Observations, rows: Integers, structure: Structure | None = None) -> None:
+        """`structure` is that of another subset with the same rows."""
         super().__init__(whole.run, whole.levels, whole.types, len(rows))
-        self._whole, self._kept = whole, rows
+        self._whole, self._kept, self.structure = whole, rows, structure or self.structure
 
     def _read_column(self, name: str) -> pa.Array:
-        return self._whole.cells(name, self._kept)
+        cells = self._whole.cells(name, self._kept)
+        # Whatever is done with a dictionary costs all its labels, of which a slice uses few.
+        sparse = pa.types.is_dictionary(cells.type) and len(cells.dictionary) > self.rows
+        return cells.dictionary_decode() if sparse else cells
 
     def _find_starts(self, depth: int) -> Integers:
         starts = self._whole.starts(self.levels[depth])
         if len(self._kept) < len(starts):
             return changes(owners(starts, self._kept))
-        moved = np.searchsorted(self._kept, starts)
+        moved = self._kept.searchsorted(starts)
         moved = moved[moved < self.rows]
         return moved[changes(moved)]
 
     @cached_property
     def stand_ins(self) -> tuple[Integers, Integers]:
         rows, depths = self._whole.stand_ins
-        here = self._positions(rows)
-        return here, depths[np.searchsorted(rows, self._kept[here])]
+        here = places_among(self._kept, rows)
+        return here, depths[rows.searchsorted(self._kept[here])] if len(here) else NO_ROWS
 
     @property
     def absent(self) -> Integers:
-        return self._positions(self._whole.absent)
+        return places_among(self._kept, self._whole.absent)
 
     @property
     def placeholders(self) -> Integers:
-        return self._positions(self._whole.placeholders)
+        return places_among(self._kept, self._whole.placeholders)
 
     @property
     def unlisted(self) -> Integers:
-        return self._positions(self._whole.unlisted)
+        return places_among(self._kept, self._whole.unlisted)
 
     @property
     def resized(self) -> bool:
@@ -229,9 +243,6 @@ class Subset(Observations):
 
     def rows_in(self, whole: Observations, rows: Integers) -> Integers:
         return rows if whole is self else self._whole.rows_in(whole, self._kept[rows])
-
-    def _positions(self, rows: Integers) -> Integers:
-        return np.flatnonzero(contains(rows, self._kept))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """A run's rows under one filter and rule: each is scored, ineligible, or missing for a reason."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -16,12 +16,14 @@ from evalledger.arrays import (
     count_within,
     from_numpy,
     merged,
+    places_among,
     ranges,
     sizes_of,
     starts_of,
+    without,
 )
-from evalledger.engine.exact import Sums
-from evalledger.engine.frames import Frames, WithIntervals
+from evalledger.engine.exact import Sums, are_few, exact_sums
+from evalledger.engine.frames import Continuity, Frames, SubsetContinuity, WithIntervals
 from evalledger.engine.missing import (
     FILTER_UNKNOWN,
     INADEQUATE,
@@ -32,7 +34,7 @@ from evalledger.engine.missing import (
     finite_number,
     treatment_of,
 )
-from evalledger.engine.observations import Observations, Subset
+from evalledger.engine.observations import Observations, Structure, Subset
 from evalledger.engine.runs import ACCOUNTING, Runs
 from evalledger.errors import InputError, suggestion
 from evalledger.tables.cells import rows_with_inputs
@@ -146,8 +148,7 @@ class ClassifiedRows:
     losses: LostRows
     ungenerated: Integers
     """Rows whose output was never generated, even where the filter gave them another reason."""
-    breaks: Callable[[Integers], Integers]
-    """See `Frames.breaks`."""
+    continuity: Continuity
     accounting: Accounting = ACCOUNTING
     recounted: bool = False
     """Whether a reason or a slice differs from what the first accounting gives."""
@@ -156,19 +157,14 @@ class ClassifiedRows:
     _sums: dict[str | None, Sums] = field(default_factory=dict, init=False)
     _scored: dict[str, Integers] = field(default_factory=dict, init=False)
 
-    def subset(self, rows: Integers) -> "ClassifiedRows":
+    def subset(self, rows: Integers, structure: Structure | None = None) -> "ClassifiedRows":
         """These rows alone, classified as they are here."""
-
-        def breaks(left_out: Integers) -> Integers:
-            others = np.delete(np.arange(self.observations.rows), np.delete(rows, left_out))
-            return np.searchsorted(rows, self.breaks(others))
-
         return ClassifiedRows(
-            Subset(self.observations, rows),
+            Subset(self.observations, rows, structure),
             {name: values[rows] for name, values in self.values.items()},
             self.losses.among(rows),
-            np.flatnonzero(contains(self.ungenerated, rows)),
-            breaks,
+            places_among(rows, self.ungenerated),
+            SubsetContinuity(self.continuity, rows),
             self.accounting,
             self.recounted,
             self.slice_columns,
@@ -209,13 +205,17 @@ class ClassifiedRows:
     def rows_besides(self, level: str, rows: Integers) -> Integers:
         """For each unit, how many of its rows are not among these."""
         starts, total = self.observations.starts(level), self.observations.rows
-        return sizes_of(starts, total) - count_within(starts, total, rows)
+        sizes = sizes_of(starts, total)
+        return sizes - count_within(starts, total, rows) if len(rows) else sizes
 
     def units_besides(self, level: str, rows: Integers) -> int:
         """How many units have a row that is not among these."""
         if level == self.observations.levels[-1]:
             return self.observations.rows - len(rows)
-        return int(np.count_nonzero(self.rows_besides(level, rows)))
+        if not len(rows):
+            return len(self.observations.starts(level))
+        left = self.scored(level) if rows is self.losses.rows else self.rows_besides(level, rows)
+        return int(np.count_nonzero(left))
 
     def coverage(self) -> Coverage:
         """How many rows and items were expected and scored, and why the rest were not."""
@@ -240,6 +240,8 @@ class ClassifiedRows:
         """The coverage at the innermost level below the item for which a missing row stands whole."""
         observations, losses = self.observations, self.losses
         rows, depths = observations.stand_ins
+        if not len(rows):
+            return None
         depths = depths[~contains(losses.ineligible, rows)]
         depth = int(depths.max(initial=-1))
         if self.accounting == 1 or depth <= observations.levels.index(observations.run.item):
@@ -291,8 +293,9 @@ def classify_rows(
         losses = losses.marked_each(overruling.rows, overruling.codes, list(overruling.reasons))
     for column in values.values():
         column[losses.rows] = 0
-    breaks: Callable[[Integers], Integers] = frames.breaks if frames else np.asarray
-    classified = ClassifiedRows(observations, values, losses, ungenerated, breaks, runs.accounting)
+    classified = ClassifiedRows(
+        observations, values, losses, ungenerated, frames or Continuity(), runs.accounting
+    )
     if runs.accounting > 1 and UNDEFINED in losses.reasons:
         classified = with_inadequate_named(
             classified, inadequate_answers(runs, observations.run, aggregation)
@@ -380,11 +383,9 @@ class Sample:
         treatments = [
             None if reason == INELIGIBLE else treatment_of(policy, reason) for reason in losses.reasons
         ]
-        fills = np.array(
-            [fill if isinstance(fill, int | float) else np.nan for fill in treatments], np.float64
-        )
-        if np.isnan(fills).all():
-            self.left_out, self.filled, self.fills = losses.rows, losses.rows[:0], fills[:0]
+        fills = np.array([fill if isinstance(fill, int | float) else np.nan for fill in treatments], float)
+        if not any(isinstance(fill, int | float) for fill in treatments):
+            self.left_out, self.filled, self.fills = losses.rows, NO_ROWS, fills[:0]
         else:
             fills = fills[losses.codes]
             unfilled = np.isnan(fills)
@@ -392,30 +393,31 @@ class Sample:
             self.fills = fills[~unfilled]
         self.count = self.observations.rows - len(self.left_out)
         self._sizes: dict[str | None, Integers] = {None: np.array([self.count])}
+        self._firsts: dict[str | None, Integers] = {None: WHOLE if self.count else NO_ROWS}
 
     @cached_property
     def values(self) -> dict[str, Floats]:
         """The value at each position, with the fills in place."""
         values = self.classified.values
-        if self.fills.any():
+        if np.count_nonzero(self.fills):
             values = {VALUE: values[VALUE].copy()}
             values[VALUE][self.filled] = self.fills
-        if not len(self.left_out):
-            return values
-        return {name: np.delete(column, self.left_out) for name, column in values.items()}
+        return {name: without(column, self.left_out) for name, column in values.items()}
 
     @cached_property
     def rows(self) -> Integers:
         """The row at each position."""
-        return np.delete(np.arange(self.observations.rows), self.left_out)
+        return without(np.arange(self.observations.rows), self.left_out)
 
     def rows_at(self, positions: Integers) -> Integers:
         """The rows at these positions."""
+        if not len(self.left_out):
+            return positions
         return positions + np.searchsorted(self.left_out - np.arange(len(self.left_out)), positions, "right")
 
     def follows(self) -> Mask:
         """At each position, whether its frame is the next one after that of the position before."""
-        rows = self.classified.breaks(self.left_out)
+        rows = self.classified.continuity.breaks(self.left_out)
         follows = np.ones(self.count + 1, np.bool_)
         follows[rows - np.searchsorted(self.left_out, rows)] = False
         return follows[:-1]
@@ -433,11 +435,17 @@ class Sample:
         """The first position of each unit that has any."""
         if level == self.observations.levels[-1]:
             return np.arange(self.count)
-        sizes = self.sizes(level)
-        return starts_of(sizes[sizes > 0])
+        if level not in self._firsts:
+            sizes = self.sizes(level) if len(self.left_out) else None
+            self._firsts[level] = (
+                self.classified.starts(level) if sizes is None else starts_of(sizes[sizes > 0])
+            )
+        return self._firsts[level]
 
     def sums(self, level: str | None) -> Floats:
-        """The exact sum of each unit that has any row, with no new pass over the scored rows."""
+        """The exact sum of each unit that has any row, with no new pass over the scored rows unless they are few."""
+        if are_few(self.observations.rows, len(self.classified.starts(level))):
+            return exact_sums(self.values[VALUE], self.firsts(level))
         sums = self.classified.sums(level)
         if self.fills.any():
             counts = count_within(self.classified.starts(level), self.observations.rows, self.filled)
@@ -452,5 +460,5 @@ class Sample:
     def stand_ins(self) -> tuple[Integers, Integers]:
         """The filled rows that stand for a whole unit, and the depth of its level."""
         rows, depths = self.observations.stand_ins
-        filled = contains(self.filled, rows)
+        filled = places_among(rows, self.filled)
         return rows[filled], depths[filled]

@@ -1,7 +1,10 @@
 """Opening runs for computation: checked evidence, joined with the roster so that what never came is a row too."""
 
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
 from copy import copy
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +30,8 @@ from evalledger_schemas.records import Accounting, ColumnType, Dataset, Evaluato
 
 MOST_IMPLIED_ROWS = 200_000_000
 ACCOUNTING: Accounting = 2
+_MOST_ROWS_KEPT, _ROWS_OF_OVERHEAD, _FEWEST_KEPT = 8_000_000, 1_000, 2
+T = TypeVar("T")
 
 
 class RepeatedRoster:
@@ -219,6 +224,26 @@ class RosteredRows(Observations):
         return ranges(self._item_starts[outside], self._sizes[outside])
 
 
+class Recent:
+    """Work on whole runs that the numbers of their slices share, kept while it is over few enough rows."""
+
+    def __init__(self) -> None:
+        self._kept: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self._rows = 0
+
+    def get(self, key: Hashable, compute: Callable[[], T], rows: Callable[[T], int]) -> T:
+        """What was computed under this key. `rows` says how many rows that holds in memory."""
+        if key not in self._kept:
+            computed = compute()
+            self._kept[key] = computed, rows(computed) + _ROWS_OF_OVERHEAD
+            self._rows += self._kept[key][1]
+            while self._rows > _MOST_ROWS_KEPT and len(self._kept) > _FEWEST_KEPT:
+                self._rows -= self._kept.popitem(last=False)[1][1]
+        self._kept.move_to_end(key)
+        found: T = self._kept[key][0]
+        return found
+
+
 class Runs:
     """The runs that one command has opened. It reads each run once, and the next command reads it afresh."""
 
@@ -228,9 +253,12 @@ class Runs:
         self.accounting = ACCOUNTING
         self._opened: dict[tuple[str, str | None], Observations] = {}
         self._rosters: dict[str, Evidence] = {}
+        self.recent = Recent()
 
     def counting(self, accounting: Accounting) -> "Runs":
         """The same open runs, with their rows counted as a recorded number counted them."""
+        if accounting == self.accounting:
+            return self
         runs = copy(self)
         runs.accounting = accounting
         return runs

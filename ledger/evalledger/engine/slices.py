@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from evalledger.arrays import NO_ROWS, Integers, Mask, changes, contains, from_numpy, merged, owners, single
-from evalledger.engine.observations import Observations, Subset, taken
+from evalledger.engine.observations import Observations, Structure, Subset, taken
 from evalledger.engine.rows import ClassifiedRows
 from evalledger.engine.runs import Runs
 from evalledger.errors import InputError
@@ -24,6 +25,7 @@ MOST_SLICES = 10_000
 Key = tuple[str | None, ...]
 """A slice's value in each column, with None for an empty cell."""
 _MOST_BINS = 100
+_MOST_SCANS = 8
 _BIN = re.compile(r"(below )?(-?[0-9]+(?:\.[0-9]+)?(?:e[-+][0-9]+)?)(?: to \S+| and above)?")
 
 
@@ -151,6 +153,63 @@ def holder_of(classified: ClassifiedRows, column: str) -> Observations:
     return observations
 
 
+class _Partition:
+    """Rows by their values in some columns. It is found once for all the metrics of those rows."""
+
+    def __init__(self, classified: ClassifiedRows, columns: Sequence[str]) -> None:
+        self.codes: list[Integers] = []
+        self.ranks: list[dict[str | None, int]] = []
+        for column in columns:
+            codes, texts = holder_of(classified, column).codes(column)
+            self.codes.append(codes)
+            self.ranks.append({text: rank for rank, text in enumerate(texts)} | {None: -1})
+        self.structures: dict[Key, Structure] = defaultdict(Structure)
+        self._scanned: dict[Key, Integers] = {}
+        self._groups: dict[Key, Integers] | None = None
+
+    @cached_property
+    def _sorted(self) -> tuple[Integers, Integers]:
+        """The rows in the order of their keys, and where each key starts."""
+        narrow = [
+            (codes + 1).astype(np.min_scalar_type(len(ranks)))
+            for codes, ranks in zip(self.codes, self.ranks, strict=True)
+        ]
+        order = np.lexsort(narrow[::-1])
+        return order, changes(*(codes[order] for codes in narrow))
+
+    def __len__(self) -> int:
+        return len(self._sorted[1])
+
+    def groups(self) -> dict[Key, Integers]:
+        """The rows of each key that some row has."""
+        if self._groups is None:
+            order, starts = self._sorted
+            labels = [list(ranks) for ranks in self.ranks]
+            firsts = (codes[order[starts]].tolist() for codes in self.codes)
+            keys = zip(
+                *(map(texts.__getitem__, of) for texts, of in zip(labels, firsts, strict=True)), strict=True
+            )
+            spans = pairwise([*starts.tolist(), len(order)])
+            self._groups = {key: order[start:stop] for key, (start, stop) in zip(keys, spans, strict=True)}
+        return self._groups
+
+    def equal(self, key: Key, rows: Integers | slice) -> list[Mask]:
+        """For each column, which of these rows have the key's value."""
+        return [
+            codes[rows] == ranks.get(text, len(ranks))
+            for codes, ranks, text in zip(self.codes, self.ranks, key, strict=True)
+        ]
+
+    def having(self, key: Key) -> Integers:
+        """The rows of a key. The first few are found by a scan each, and any more by sorting once."""
+        if key in self._scanned:
+            return self._scanned[key]
+        if self._groups is None and (len(self._scanned) < _MOST_SCANS or len(self) > MOST_SLICES):
+            self._scanned[key] = np.flatnonzero(np.logical_and.reduce(self.equal(key, slice(None))))
+            return self._scanned[key]
+        return self.groups().get(key, NO_ROWS)
+
+
 class Slicer:
     """The slices of a component's rows by some columns.
 
@@ -160,13 +219,12 @@ class Slicer:
 
     def __init__(self, classified: ClassifiedRows, columns: Sequence[str]) -> None:
         self.classified, self.columns = classified, columns
-        self._codes: list[Integers] = []
-        self._ranks: list[dict[str | None, int]] = []
-        for column in columns:
-            codes, texts = holder_of(classified, column).codes(column)
-            self._codes.append(codes)
-            self._ranks.append({text: rank for rank, text in enumerate(texts)} | {None: -1})
-        self._groups: dict[Key, Integers] | None = None
+        known = classified.observations.structure.partitions
+        by = tuple((column, classified.slice_columns.get(column)) for column in columns)
+        if by not in known:
+            known[by] = _Partition(classified, columns)
+        self._partition: _Partition = known[by]
+        self._codes, self._ranks = self._partition.codes, self._partition.ranks
 
     @cached_property
     def _eligible(self) -> Mask:
@@ -207,9 +265,9 @@ class Slicer:
 
     def slices(self) -> list[Key]:
         """The keys of the slices that have an eligible row, in order, with an empty cell last."""
-        self._groups = self._groups or self._grouped()
+        self._require_few(len(self._partition))
         found: set[Key] = set()
-        for key, rows in self._groups.items():
+        for key, rows in self._partition.groups().items():
             found.update(islice(self._keys_of(key, rows[self._eligible[rows]]), MOST_SLICES + 1))
             self._require_few(len(found))
         return sorted(
@@ -234,21 +292,6 @@ class Slicer:
             for seen in [np.bincount(codes[self._eligible] + 1, minlength=len(ranks))]
         ]
 
-    def _grouped(self) -> dict[Key, Integers]:
-        narrow = [
-            (codes + 1).astype(np.min_scalar_type(len(ranks)))
-            for codes, ranks in zip(self._codes, self._ranks, strict=True)
-        ]
-        order = np.lexsort(narrow[::-1])
-        starts = changes(*(codes[order] for codes in narrow))
-        self._require_few(len(starts))
-        labels = [list(ranks) for ranks in self._ranks]
-        return {
-            tuple(texts[codes[rows[0]]] for codes, texts in zip(self._codes, labels, strict=True)): rows
-            for rows in np.split(order, starts[1:])
-            if len(rows)
-        }
-
     def _require_few(self, count: int) -> None:
         if count > MOST_SLICES:
             raise InputError(
@@ -257,17 +300,9 @@ class Slicer:
                 "column, or list units with `evl explain --units`."
             )
 
-    def _equal(self, key: Key, rows: Integers | slice) -> list[Mask]:
-        return [
-            codes[rows] == ranks.get(text, len(ranks))
-            for codes, ranks, text in zip(self._codes, self._ranks, key, strict=True)
-        ]
-
     def having(self, key: Key) -> Integers:
         """The rows whose own cells are this key."""
-        if self._groups is not None:
-            return self._groups.get(key, NO_ROWS)
-        return np.flatnonzero(np.logical_and.reduce(self._equal(key, slice(None))))
+        return self._partition.having(key)
 
     def rows(self, key: Key) -> Integers:
         """The rows of a slice: those that have its key, and those that are carried into it."""
@@ -276,13 +311,16 @@ class Slicer:
             return rows
         fits = [
             np.where(contains(carried, candidates), text is not None, equal)
-            for carried, text, equal in zip(self.carried, key, self._equal(key, candidates), strict=True)
+            for carried, text, equal in zip(
+                self.carried, key, self._partition.equal(key, candidates), strict=True
+            )
         ]
         return merged(rows[~contains(candidates, rows)], candidates[np.logical_and.reduce(fits)])
 
     def cut(self, key: Key, rows: Integers | None = None) -> ClassifiedRows:
         """The classified rows of a slice, or `rows` in place of them."""
         rows = self.rows(key) if rows is None else rows
-        classified = self.classified.subset(rows)
-        moved = len(self.unplaced) and not np.array_equal(rows, self.having(key))
-        return replace(classified, recounted=True) if moved else classified
+        having = self.having(key)
+        if rows is having or np.array_equal(rows, having):
+            return self.classified.subset(rows, self._partition.structures[key])
+        return replace(self.classified.subset(rows), recounted=True)

@@ -268,7 +268,7 @@ def summarise(
             for component in components
             for name, threshold in component.estimate.thresholds().items()
         },
-        components=tuple(_components(evaluation)),
+        components=tuple(_components(evaluation)) if rule.parts else (),
         **counts_and_coverage(evaluation),
     )
 
@@ -315,6 +315,8 @@ def run_label(evaluation: Evaluation) -> str:
     names = list(
         dict.fromkeys(component.classified.observations.run.name or "" for component in evaluation.components)
     )
+    if len(names) == 1:
+        return names[0]
     folders = {name.rpartition("/")[0] for name in names}
     return folders.pop() if len(names) > 1 and len(folders) == 1 and all(folders) else "+".join(names)
 
@@ -323,6 +325,8 @@ def uncovered_rows(classified: ClassifiedRows, policy: MissingPolicy | None, pla
     """The lines of a refusal, or none if the policy covers every missing row."""
     missing = classified.losses.missing_counts()
     check_keys(policy, missing)
+    if not missing:
+        return []
     uncovered = Counter({why: rows for why, rows in missing.items() if treatment_of(policy, why) is None})
     eligible = classified.observations.rows - len(classified.losses.ineligible)
     heading = (
@@ -364,7 +368,7 @@ def counts_of(component: Component) -> dict[str, int]:
     depths = sample.stand_ins[1]
     counts = {
         level: (sample.count if level == levels[-1] else int(np.count_nonzero(sample.sizes(level))))
-        - int((depths < depth).sum())
+        - int(np.count_nonzero(depths < depth) if len(depths) else 0)
         for depth, level in enumerate(levels)
     }
     pers = {step.operation.per: len(step.values) for step in component.estimate.steps}
@@ -375,7 +379,11 @@ def _dropped(component: Component) -> dict[str, int]:
     sample = component.estimate.sample
     classified, (rows, depths) = sample.classified, sample.observations.stand_ins
     dropped = {}
-    for depth, level in enumerate(sample.observations.levels[:-1] if classified.losses.codes.any() else ()):
+    for depth, level in enumerate(
+        sample.observations.levels[:-1] if classified.losses.missing_counts() else ()
+    ):
+        if np.count_nonzero(sample.sizes(level)) == len(sample.sizes(level)):
+            continue
         no_units = merged(classified.losses.ineligible, rows[depths < depth])
         lost = (classified.rows_besides(level, no_units) > 0) & (sample.sizes(level) == 0)
         if lost.any():
@@ -395,11 +403,15 @@ def _why_none(evaluation: Evaluation) -> str:
 
 
 def _largest(counts: list[dict[str, int]]) -> dict[str, int]:
+    if len(counts) == 1:
+        return counts[0]
     return {level: max(other.get(level, 0) for other in counts) for of_part in counts for level in of_part}
 
 
 def total_coverage(coverages: list[Coverage]) -> Coverage:
     """The coverage of several parts together. A row counts once for each part that expects it."""
+    if len(coverages) == 1:
+        return coverages[0]
     return Coverage(
         expected=sum(coverage.expected for coverage in coverages),
         scored=sum(coverage.scored for coverage in coverages),

@@ -4,6 +4,7 @@ A state that mixes two runs needs a bridge: another run with, say, A's checkpoin
 """
 
 from collections.abc import Callable, Hashable, Iterator
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, product
@@ -32,7 +33,7 @@ from evalledger.pairing.content import (
 )
 from evalledger.pairing.contrast import Context, Side, State, UnpairedError
 from evalledger.pairing.dropping import KnownDrops
-from evalledger.pairing.matching import OUTPUT_DIGEST, Match, MatchedRun, Matcher, same_outputs
+from evalledger.pairing.matching import OUTPUT_DIGEST, Match, MatchedRun, Matcher
 from evalledger.pairing.paired import Difference
 from evalledger_schemas.comparisons import CONDITIONS
 from evalledger_schemas.numbers import Number
@@ -64,6 +65,11 @@ class AggregateSide(Side):
     def evaluation(self) -> Evaluation:
         """Its rows, reduced."""
         return self.evaluate()
+
+    @property
+    def whole_key(self) -> Hashable:
+        """A key that is equal for the slices of one number."""
+        return self.record.runs, self.record.metric, self.record.filter, self.record.rule
 
 
 def differing_factors(a: AggregateSide, b: AggregateSide) -> set[str]:
@@ -117,7 +123,7 @@ class RunPair:
         digested = all(OUTPUT_DIGEST in side.rows.types for side in (a, b))
         self.anonymous = self.factors == ["evaluator"] and not (digested or b.rows.run.checkpoint)
         """Whether the evaluator changed, and nothing says that the two scored the same model."""
-        self._regenerated = self.anonymous or (self.factors == ["evaluator"] and not same_outputs(self.match))
+        self._regenerated = self.anonymous or (self.factors == ["evaluator"] and not self.match.same_outputs)
         if self._regenerated or (not self.factors and a.run_id != b.run_id):
             self.factors.append(RERUN)
         self._bridges: dict[State, SharedRun | None] = {}
@@ -154,7 +160,7 @@ class RunPair:
     def _scored_the_clips_of(self, side: SharedRun, bridge: SharedRun) -> bool:
         if any(OUTPUT_DIGEST not in run.rows.types for run in (side, bridge)):
             return not self._regenerated
-        return same_outputs(self.match_of(side.rows, bridge.rows))
+        return self.match_of(side.rows, bridge.rows).same_outputs
 
     def place(self, run_id: str) -> SharedRun | None:
         """A run cut down to the shared items, or None if it lacks some."""
@@ -238,8 +244,26 @@ class States:
                 self.pairs[name] = built[x.run_id, y.run_id]
         self.run_pairs = list(built.values())
         self._evaluations: dict[State, Evaluation] = {}
+        self._whole_differences: dict[tuple[State, State], Difference] = {}
         self._differences: dict[tuple[State, State], Difference] = {}
         self._drops: KnownDrops = {}
+
+    @classmethod
+    def between(cls, a: AggregateSide, b: AggregateSide, context: Context) -> "States":
+        """The states between two aggregates. Those of other slices of the same two are paired only once."""
+        if not (a.record.slice and b.record.slice):
+            return cls(a, b, context)
+        differing = differing_factors(a, b)
+        key = a.whole_key, b.whole_key, (*a.record.slice,), (*b.record.slice,), frozenset(differing)
+        states = copy(context.recent.get(key, lambda: cls(a, b, context), lambda states: states.rows))
+        states.sides, states._differences = (a, b), {}
+        states.factors = states._in_order(differing)
+        return states
+
+    @property
+    def rows(self) -> int:
+        """How many rows the runs of both sides have together."""
+        return sum(component.source.rows for side in self._components for component in side.values())
 
     def _run_for(self, side: int, name: str | None) -> SharedRun | None:
         """A side with one run offers it for any component."""
@@ -258,7 +282,10 @@ class States:
     @cached_property
     def factors(self) -> list[str]:
         """The factors that differ, in the order of `FACTORS`."""
-        differing = differing_factors(*self.sides).union(*(pair.factors for pair in self.run_pairs))
+        return self._in_order(differing_factors(*self.sides))
+
+    def _in_order(self, of_definitions: set[str]) -> list[str]:
+        differing = of_definitions.union(*(pair.factors for pair in self.run_pairs))
         return [factor for factor in FACTORS if factor in differing]
 
     def side_for(self, factor: str, state: State) -> AggregateSide:
@@ -296,6 +323,11 @@ class States:
     def difference(self, before: State, after: State) -> Difference:
         """One state minus another, paired. Raises InputError if they cannot be paired."""
         if (before, after) not in self._differences:
+            self._differences[before, after] = self._whole_difference(before, after).slice(self.slice(after))
+        return self._differences[before, after]
+
+    def _whole_difference(self, before: State, after: State) -> Difference:
+        if (before, after) not in self._whole_differences:
             a, b = self.evaluation(before), self.evaluation(after)
             names = [[component.plan.name for component in side.components] for side in (a, b)]
             if alone := [
@@ -306,10 +338,8 @@ class States:
                 self.pairs[x.plan.name].match_placed(x.source, y.source)
                 for x, y in zip(a.components, b.components, strict=True)
             ]
-            self._differences[before, after] = Difference.of(
-                a, b, matches, self.slice(after), known=self._drops
-            )
-        return self._differences[before, after]
+            self._whole_differences[before, after] = Difference.of(a, b, matches, {}, known=self._drops)
+        return self._whole_differences[before, after]
 
     def _evaluate(self, state: State) -> Evaluation:
         ruling, filtering = self.side_for("rule", state), self.side_for("filter", state)

@@ -14,9 +14,8 @@ from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple
 
-from evalledger.engine.definition import Definition
 from evalledger.engine.direction import NOT_GIVEN, GivenDirections
-from evalledger.engine.runs import Runs
+from evalledger.engine.runs import Recent, Runs
 from evalledger.errors import InputError
 from evalledger.pairing.content import RERUN, BridgeCandidates, run_changes
 from evalledger_schemas.comparisons import Change, Comparison, Need, Paired, part_name
@@ -70,6 +69,8 @@ class Context:
     given: GivenDirections = NOT_GIVEN
     label: str = ""
     """The label of this pair, among several."""
+    recent: Recent = field(default_factory=Recent)
+    """What the comparisons of two runs' slices share."""
 
 
 class CoverageChange(NamedTuple):
@@ -91,8 +92,8 @@ class Contrast(ABC):
 
     def __init__(self, a: Side, b: Side, context: Context) -> None:
         self.a, self.b, self.context = a, b, context
-        self.named: list[tuple[Definition, NumberRecord, Number]] = []
-        """The differences that `--name` asks to record."""
+        self.named: list[tuple[Any, ...]] = []
+        """The differences that `--name` asks to record, each as the fields of a `ComputedNumber`."""
 
     @abstractmethod
     def changes(self) -> Sequence[Change]:

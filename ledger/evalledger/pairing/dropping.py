@@ -224,21 +224,46 @@ def _on(component: Component, rows: ClassifiedRows | None) -> Component:
     )
 
 
-def slice_of_both(sides: Sides, matches: Sequence[Match], wanted: Slice) -> Sides:
-    """Both sides, cut down to one slice."""
-    return _cut(sides, _slicers(sides, matches, [*wanted]), (*wanted.values(),)) if wanted else sides
+class SlicedSides:
+    """Cuts both sides into slices. What it finds of their rows is kept, so that a slice costs only its own."""
 
+    def __init__(self, sides: Sides, matches: Sequence[Match]) -> None:
+        self.sides, self._matches = sides, matches
+        self._known: dict[tuple[str, ...], list[tuple[_SlicedRows, _SlicedRows]]] = {}
 
-def slices_of_both(
-    sides: Sides, matches: Sequence[Match], within: Slice, columns: Sequence[str]
-) -> Iterator[tuple[Slice, Sides]]:
-    """Each slice inside `within` that either side has an eligible row in, B's first."""
-    names = list(dict.fromkeys([*within, *columns]))
-    slicers = _slicers(sides, matches, names)
-    for key in dict.fromkeys(key for at in (1, 0) for pair in slicers for key in pair[at].slicer.slices()):
-        values = dict(zip(names, key, strict=True))
-        if within.items() <= values.items() and any(map(has_rows, cut := _cut(sides, slicers, key))):
-            yield {column: values[column] for column in columns}, cut
+    def slice(self, wanted: Slice) -> Sides:
+        """Both sides, cut down to one slice."""
+        return self._cut((*wanted,), (*wanted.values(),)) if wanted else self.sides
+
+    def slices(self, within: Slice, columns: Sequence[str]) -> Iterator[tuple[Slice, Sides]]:
+        """Each slice inside `within` that either side has an eligible row in, B's first."""
+        names = tuple(dict.fromkeys([*within, *columns]))
+        slicers = self._slicers(names)
+        for key in dict.fromkeys(
+            key for at in (1, 0) for pair in slicers for key in pair[at].slicer.slices()
+        ):
+            values = dict(zip(names, key, strict=True))
+            if within.items() <= values.items() and any(map(has_rows, cut := self._cut(names, key))):
+                yield {column: values[column] for column in columns}, cut
+
+    def _slicers(self, columns: tuple[str, ...]) -> list[tuple["_SlicedRows", "_SlicedRows"]]:
+        if columns not in self._known:
+            slicers = (side.slicers(columns) for side in self.sides)
+            self._known[columns] = [
+                (_SlicedRows(a, match.a), _SlicedRows(b, match.b))
+                for a, b, match in zip(*slicers, self._matches, strict=True)
+            ]
+            for a, b in self._known[columns]:
+                a.follow(b)
+                b.follow(a)
+        return self._known[columns]
+
+    def _cut(self, columns: tuple[str, ...], key: Key) -> Sides:
+        slicers = self._slicers(columns)
+        return (
+            self.sides[0].over([a.cut(key, b) for a, b in slicers]),
+            self.sides[1].over([b.cut(key, a) for a, b in slicers]),
+        )
 
 
 def has_rows(side: Evaluation) -> bool:
@@ -252,8 +277,8 @@ def has_rows(side: Evaluation) -> bool:
 class _SlicedRows:
     """One component's rows, and which of them follow the other side."""
 
-    def __init__(self, classified: ClassifiedRows, matched: MatchedRun, columns: Sequence[str]) -> None:
-        self.slicer, self._classified, self._matched = Slicer(classified, columns), classified, matched
+    def __init__(self, slicer: Slicer, matched: MatchedRun) -> None:
+        self.slicer, self._classified, self._matched = slicer, slicer.classified, matched
         self._following: Integers = NO_ROWS
 
     def _items(self, rows: Integers) -> Integers:
@@ -271,35 +296,16 @@ class _SlicedRows:
                 np.isin(self._items(rows), self._matched.units[other.placed() & ~self.placed()])
             ]
 
-    def pairs_in(self, key: Key) -> Mask:
+    def pairs_in(self, key: Key) -> Integers:
+        """The pairs whose item has an eligible row in a slice."""
         rows = self.slicer.rows(key)
-        return np.isin(
-            self._matched.units, self._items(rows[~contains(self._classified.losses.ineligible, rows)])
-        )
+        items = self._items(rows[~contains(self._classified.losses.ineligible, rows)])
+        return self._matched.pairs_with(np.unique(items))
 
     def cut(self, key: Key, other: "_SlicedRows") -> ClassifiedRows:
         rows, following = self.slicer.rows(key), self._following
         if len(following):
-            joining = following[np.isin(self._items(following), self._matched.units[other.pairs_in(key)])]
-            rows = merged(rows[~contains(following, rows)], joining)
+            items = np.unique(self._matched.units[other.pairs_in(key)])
+            theirs = rows_of(self._classified.observations, self._matched.level, items)
+            rows = merged(rows[~contains(following, rows)], theirs[contains(following, theirs)])
         return self.slicer.cut(key, rows)
-
-
-def _slicers(
-    sides: Sides, matches: Sequence[Match], columns: Sequence[str]
-) -> list[tuple[_SlicedRows, _SlicedRows]]:
-    pairs = [
-        (_SlicedRows(a.classified, match.a, columns), _SlicedRows(b.classified, match.b, columns))
-        for a, b, match in zip(sides[0].components, sides[1].components, matches, strict=True)
-    ]
-    for a, b in pairs:
-        a.follow(b)
-        b.follow(a)
-    return pairs
-
-
-def _cut(sides: Sides, slicers: Sequence[tuple[_SlicedRows, _SlicedRows]], key: Key) -> Sides:
-    return (
-        sides[0].over([a.cut(key, b) for a, b in slicers]),
-        sides[1].over([b.cut(key, a) for a, b in slicers]),
-    )

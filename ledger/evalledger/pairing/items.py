@@ -15,9 +15,10 @@ from evalledger.arrays import (
     Integers,
     Mask,
     changes,
+    contains,
     from_numpy,
     from_texts,
-    owners,
+    merged,
     spread,
     stacked,
     valid,
@@ -49,19 +50,27 @@ _ROUNDING = 1e-12
 
 
 class _ItemSide:
-    """One run's side of the shared items. Every array has an entry for each pair of items."""
+    """One run's side of some pairs of items. Every array has an entry for each of them."""
 
-    def __init__(self, paired: Component, undropped: Component, matched: MatchedRun) -> None:
+    def __init__(
+        self, paired: Component, undropped: Component, matched: MatchedRun, pairs: Integers | None
+    ) -> None:
+        """`pairs` is None for all of them."""
         self.component, self._undropped, self.matched = paired, undropped, matched
+        self._units = matched.units if pairs is None else matched.units[pairs]
 
     def _per_pair(self, component: Component, values: Floats) -> Floats:
         """A slice has only some of the shared items. The others get NaN."""
-        rows, matched = component.classified.observations, self.matched
-        if len(values) < len(matched.shared):
-            firsts = rows.rows_in(matched.rows, rows.starts(matched.level))
-            values, of_slice = np.full(len(matched.shared), np.nan), values
-            values[owners(matched.rows.starts(matched.level), firsts)] = of_slice
-        return values if matched.items is matched.shared else values[matched.units]
+        matched = self.matched
+        if len(values) == len(matched.shared):
+            return (
+                values
+                if self._units is matched.units and matched.items is matched.shared
+                else values[self._units]
+            )
+        present = matched.units_in(component.classified.observations)
+        places = np.where(contains(present, self._units), present.searchsorted(self._units), -1)
+        return np.append(values, np.nan)[places]
 
     @cached_property
     def values(self) -> Floats:
@@ -89,14 +98,14 @@ class _ItemSide:
     def keys(self, level: str) -> pa.Array:
         """The item's key at its own level or an outer one."""
         rows = self.matched.rows
-        return rows.cells(level, rows.starts(self.matched.level)[self.matched.units])
+        return rows.cells(level, rows.starts(self.matched.level)[self._units])
 
     def cells(self, column: str, *, first: bool = False) -> pa.Array:
         """The item's cell in a column, or NULL if the run has no such column."""
         rows, matched = self.matched.rows, self.matched
         if column not in rows.types:
-            return pa.nulls(len(matched.units), pa.string())
-        return taken(_per_item(rows, matched.level, column, first=first), matched.units)
+            return pa.nulls(len(self._units), pa.string())
+        return taken(_per_item(rows, matched.level, column, first=first), self._units)
 
 
 def _per_item(rows: Observations, level: str, column: str, *, first: bool) -> pa.Array:
@@ -134,8 +143,14 @@ class _PartItems:
         self, sides: Sequence[tuple[Component, Component]], match: Match, higher_is_better: bool | None
     ) -> None:
         """`sides` has A's and B's component, each as it was paired and as it was before."""
-        self._a, self._b = _ItemSide(*sides[0], match.a), _ItemSide(*sides[1], match.b)
-        self._count, self._higher_is_better = match.count, higher_is_better
+        pairs = None
+        rows = [side[0].classified.observations for side in sides]
+        if rows[0].rows < match.a.rows.rows or rows[1].rows < match.b.rows.rows:
+            pairs = merged(
+                match.a.pairs_with(match.a.units_in(rows[0])), match.b.pairs_with(match.b.units_in(rows[1]))
+            )
+        self._a, self._b = _ItemSide(*sides[0], match.a, pairs), _ItemSide(*sides[1], match.b, pairs)
+        self._count, self._higher_is_better = match.count if pairs is None else len(pairs), higher_is_better
 
     @cached_property
     def rising_is_better(self) -> bool | None:

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from evalledger.arrays import NO_ROWS, Integers, Mask, changes, owners, ranges, sizes_of, spread
+from evalledger.arrays import NO_ROWS, Integers, changes, owners, ranges, sizes_of, spread, starts_of
 from evalledger.engine.observations import Observations, Subset, align, joint_codes, taken
 from evalledger.engine.runs import Runs
 from evalledger.errors import DamageError, ErasedError
@@ -27,7 +27,8 @@ def common_levels(a: Sequence[str], b: Sequence[str]) -> tuple[str, ...]:
 def rows_of(run: Observations, level: str, units: Integers) -> Integers:
     """The rows that lie in these units of a level."""
     starts = run.starts(level)
-    return ranges(starts[units], sizes_of(starts, run.rows)[units])
+    ends = np.where(units + 1 < len(starts), starts.take(units + 1, mode="clip"), run.rows)
+    return ranges(starts[units], ends - starts[units])
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,22 @@ class MatchedRun:
         """As `items`, numbered within `rows`."""
         return self.items if self.rows is self.whole else np.searchsorted(self.shared, self.items)
 
+    def units_in(self, part: Observations) -> Integers:
+        """The unit of `rows` that each item is, for a slice of them."""
+        return owners(self.rows.starts(self.level), part.rows_in(self.rows, part.starts(self.level)))
+
+    def pairs_with(self, units: Integers) -> Integers:
+        """The pairs that these sorted units of `rows` are in, in order."""
+        if self.items is self.shared:
+            return units
+        order, starts, sizes = self._pairs_by_unit
+        return np.sort(order[ranges(starts[units], sizes[units])])
+
+    @cached_property
+    def _pairs_by_unit(self) -> tuple[Integers, Integers, Integers]:
+        sizes = np.bincount(self.units)
+        return np.argsort(self.units), starts_of(sizes), sizes
+
 
 @dataclass(frozen=True)
 class Match:
@@ -97,6 +114,56 @@ class Match:
     def complete(self) -> bool:
         """Whether every item of each run is shared."""
         return len(self.a.shared) == self.a.total and len(self.b.shared) == self.b.total
+
+    @cached_property
+    def partners(self) -> Integers:
+        """For each of A's shared items, the first row of B's item in its pair."""
+        partners = np.empty(len(self.a.shared), np.int64)
+        partners[self.a.units] = self.b.rows.starts(self.b.level)[self.b.units]
+        return partners
+
+    @cached_property
+    def _outputs(self) -> list[tuple[Integers, Integers]] | None:
+        """For each side, the pair of items that each of its outputs belongs to, and a number for the output."""
+        matched_runs = (self.a, self.b)
+        if not all(OUTPUT_DIGEST in matched.whole.types for matched in matched_runs):
+            return None
+        codes, labels = joint_codes([matched.whole.column(OUTPUT_DIGEST) for matched in matched_runs])
+        seen: list[tuple[Integers, Integers]] = []
+        for matched, digests in zip(matched_runs, codes, strict=True):
+            pair_of_item = np.full(matched.total, -1)
+            pair_of_item[matched.items] = np.arange(self.count)
+            pairs = pair_of_item[spread(matched.whole.starts(matched.level), matched.whole.rows)]
+            rows = changes(pairs, digests)
+            rows = rows[(pairs[rows] >= 0) & (digests[rows] >= 0)]
+            seen.append((pairs[rows], pairs[rows] * len(labels) + digests[rows]))
+        return seen
+
+    @cached_property
+    def same_outputs(self) -> bool:
+        """Whether the second run scored no output that the first lacks for that item. True without digests."""
+        if self._outputs is None:
+            return True
+        (side_pairs, side_clips), (bridge_pairs, bridge_clips) = self._outputs
+        return bool(np.isin(bridge_clips[np.isin(bridge_pairs, side_pairs)], side_clips).all())
+
+    @cached_property
+    def same_output_pairs(self) -> Integers:
+        """The pairs of items whose digests show the same outputs on both sides."""
+        if self._outputs is None:
+            return NO_ROWS
+        (pairs_a, clips_a), (pairs_b, clips_b) = self._outputs
+        same = np.zeros(self.count, np.bool_)
+        same[pairs_b] = True
+        same[pairs_a[~np.isin(clips_a, clips_b)]] = same[pairs_b[~np.isin(clips_b, clips_a)]] = False
+        return np.flatnonzero(same)
+
+    @cached_property
+    def items_rescored(self) -> int:
+        """How many items have the very same outputs on both sides, or 0 if any item's outputs differ."""
+        if self._outputs is None or not self.same_outputs:
+            return 0
+        return len(np.intersect1d(self._outputs[0][0], self._outputs[1][0]))
 
 
 class Matcher:
@@ -295,48 +362,6 @@ def _why_nothing(a: Observations, b: Observations, same_levels: bool, matchable:
     return "they share nothing: no item of one is an item of the other"
 
 
-def _outputs(match: Match) -> list[tuple[Integers, Integers]] | None:
-    """For each side, the pair of items that each of its outputs belongs to, and a number for the output."""
-    matched_runs = (match.a, match.b)
-    if not all(OUTPUT_DIGEST in matched.whole.types for matched in matched_runs):
-        return None
-    codes, labels = joint_codes([matched.whole.column(OUTPUT_DIGEST) for matched in matched_runs])
-    seen: list[tuple[Integers, Integers]] = []
-    for matched, digests in zip(matched_runs, codes, strict=True):
-        pair_of_item = np.full(matched.total, -1)
-        pair_of_item[matched.items] = np.arange(match.count)
-        pairs = pair_of_item[spread(matched.whole.starts(matched.level), matched.whole.rows)]
-        rows = changes(pairs, digests)
-        rows = rows[(pairs[rows] >= 0) & (digests[rows] >= 0)]
-        seen.append((pairs[rows], pairs[rows] * len(labels) + digests[rows]))
-    return seen
-
-
-def same_outputs(match: Match) -> bool:
-    """Whether the second run scored no output that the first lacks for that item. True without digests."""
-    if (outputs := _outputs(match)) is None:
-        return True
-    (side_pairs, side_clips), (bridge_pairs, bridge_clips) = outputs
-    return bool(np.isin(bridge_clips[np.isin(bridge_pairs, side_pairs)], side_clips).all())
-
-
 def is_remeasurement(matches: Sequence[Match], items: int) -> bool:
     """Whether each of the `items` in a test has the same outputs on both sides."""
-    return all(_items_rescored(match) >= items > 0 for match in matches)
-
-
-def same_output_items(match: Match) -> Mask:
-    """For each pair of items, whether its digests show the same outputs on both sides."""
-    same = np.zeros(match.count, np.bool_)
-    if outputs := _outputs(match):
-        (pairs_a, clips_a), (pairs_b, clips_b) = outputs
-        same[pairs_b] = True
-        same[pairs_a[~np.isin(clips_a, clips_b)]] = same[pairs_b[~np.isin(clips_b, clips_a)]] = False
-    return same
-
-
-def _items_rescored(match: Match) -> int:
-    """How many items have the very same outputs on both sides, or 0 if any item's outputs differ."""
-    if (outputs := _outputs(match)) is None or not same_outputs(match):
-        return 0
-    return len(np.intersect1d(outputs[0][0], outputs[1][0]))
+    return all(match.items_rescored >= items > 0 for match in matches)

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from evalledger.arrays import Floats, Integers, magnitude, owners
+from evalledger.arrays import Floats, Integers, contains, magnitude, owners
 from evalledger.engine.evaluation import Component, Evaluation, Slice
 from evalledger.engine.missing import EXCLUDE, by_key, spelt, treatment_of
 from evalledger.engine.observations import align
@@ -29,12 +29,11 @@ from evalledger.pairing.dropping import (
     LOST_OPPOSITE,
     KnownDrops,
     Sides,
+    SlicedSides,
     drop_on_both,
     has_rows,
-    slice_of_both,
-    slices_of_both,
 )
-from evalledger.pairing.matching import Match, equal_places, same_output_items
+from evalledger.pairing.matching import Match, equal_places
 from evalledger_schemas.comparisons import Mover, Paired, Reversal, TippingPoint, Treated
 from evalledger_schemas.numbers import REVISION, Alternative, Choice
 from evalledger_schemas.rules import MissingPolicy
@@ -62,9 +61,9 @@ class Difference:
     """One for each component."""
     within: Slice
     """The slice that `a` and `b` are cut to. It is cut after rows are left out."""
-    unsliced: Sides
-    whole: Sides
-    """The two as they were given, with nothing left out or sliced."""
+    unsliced: SlicedSides
+    given: SlicedSides
+    """The two as they were given, with nothing left out."""
     unmatched: tuple[float, float]
     """The share of A's rows, and of B's, that the other side has no row for."""
     gaps_kept: bool
@@ -95,13 +94,31 @@ class Difference:
             max(pair.unmatched[1] / match.b.rows.rows for pair, match in zip(pairs, matches, strict=True)),
         )
         gaps_kept = any(pair.gaps_kept for pair in pairs)
-        return cls(
-            *slice_of_both(unsliced, matches, within), matches, within, unsliced, (a, b), unmatched, gaps_kept
-        )
+        paired, whole = SlicedSides(unsliced, matches), SlicedSides((a, b), matches)
+        if all(
+            pair.a is x and pair.b is y for pair, x, y in zip(pairs, a.components, b.components, strict=True)
+        ):
+            paired = whole
+        return cls(*paired.sides, matches, {}, paired, whole, unmatched, gaps_kept).slice(within)
+
+    def slice(self, wanted: Slice) -> Self:
+        """The difference within one slice of the whole."""
+        a, b = self.unsliced.slice(wanted)
+        return replace(self, a=a, b=b, within=wanted) if wanted else self
+
+    @property
+    def whole(self) -> Sides:
+        """The two as they were given, with nothing left out or sliced."""
+        return self.given.sides
+
+    @property
+    def rows(self) -> int:
+        """How many rows the two sides have together."""
+        return self.a.rows + self.b.rows
 
     def slices(self, columns: Sequence[str]) -> Iterator[tuple[Slice, Self | None]]:
         """The difference in each slice by these columns, or None where one side has no rows."""
-        for values, (a, b) in slices_of_both(self.unsliced, self.matches, self.within, columns):
+        for values, (a, b) in self.unsliced.slices(self.within, columns):
             yield (
                 values,
                 replace(self, a=a, b=b, within=self.within | values) if has_rows(a) and has_rows(b) else None,
@@ -115,7 +132,7 @@ class Difference:
     @cached_property
     def undropped(self) -> Sides:
         """The two within the slice, before either left out what the other lacks."""
-        return slice_of_both(self.whole, self.matches, self.within)
+        return (self.a, self.b) if self.given is self.unsliced else self.given.slice(self.within)
 
     def sensitivity(self) -> tuple[Alternative, ...]:
         """The difference under each other unit, and with missing rows filled in place of being dropped."""
@@ -245,9 +262,9 @@ def rescored_amount(difference: Difference) -> float:
     """How much of a difference of means comes from items whose outputs are the same, and were scored differently."""
     amount = 0.0
     for a, b, match in zip(difference.a.components, difference.b.components, difference.matches, strict=True):
-        if difference.b.plan.formula or not (same := same_output_items(match)).any():
+        if difference.b.plan.formula or not len(same := match.same_output_pairs):
             continue
-        means, weights = np.zeros((2, 2, int(same.sum())))
+        means, weights = np.zeros((2, 2, len(same)))
         for at, (component, matched) in enumerate(((a, match.a), (b, match.b))):
             items = component.clusters(matched.level)
             if not items.are_means:
@@ -315,15 +332,13 @@ def _unit_keys(component: Component, renamed: Renamer | None) -> list[pa.Array]:
 
 def _renamer(match: Match, component: Component) -> Renamer:
     """Gives A's rows the keys that B has for their items."""
-    partners = np.empty(len(match.a.shared), np.int64)
-    partners[match.a.units] = match.b.rows.starts(match.b.level)[match.b.units]
     observations = component.classified.observations
 
     def renamed(level: str, rows: Integers) -> pa.Array | None:
         if level not in match.b.rows.path(match.b.level):
             return None
         items = owners(match.a.rows.starts(match.a.level), observations.rows_in(match.a.rows, rows))
-        return match.b.rows.cells(level, partners[items])
+        return match.b.rows.cells(level, match.partners[items])
 
     return renamed
 
@@ -332,21 +347,15 @@ def _items_on_both(a: Component, b: Component, match: Match) -> int:
     valued = []
     for component, matched in ((a, match.a), (b, match.b)):
         sample = component.estimate.sample
-        if sample.count == matched.rows.rows:
-            continue
-        if sample.observations is matched.rows:
-            valued.append((sample.sizes(matched.level) > 0)[matched.units])
-            continue
-        has_value = np.zeros(len(matched.shared), np.bool_)
-        starts = sample.observations.starts(matched.level)[sample.sizes(matched.level) > 0]
-        starts = sample.observations.rows_in(matched.rows, starts)
-        has_value[
-            starts
-            if matched.level == matched.rows.levels[-1]
-            else owners(matched.rows.starts(matched.level), starts)
-        ] = True
-        valued.append(has_value[matched.units])
-    return int(np.logical_and.reduce(valued).sum()) if valued else match.count
+        if sample.count < matched.rows.rows:
+            units = sample.sizes(matched.level).nonzero()[0]
+            is_cut = sample.observations is not matched.rows
+            valued.append(
+                matched.pairs_with(matched.units_in(sample.observations)[units] if is_cut else units)
+            )
+    if len(valued) == 2 and not np.array_equal(valued[0], valued[1]):
+        return int(contains(valued[0], valued[1]).sum())
+    return len(valued[0]) if valued else match.count
 
 
 @dataclass(frozen=True)

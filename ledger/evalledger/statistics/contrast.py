@@ -28,7 +28,6 @@ from evalledger.pairing.content import (
     settings_change,
 )
 from evalledger.pairing.contrast import Context, Contrast, CoverageChange, Side, State, UnpairedError
-from evalledger.pairing.dropping import slices_of_both
 from evalledger.pairing.items import ItemChanges
 from evalledger.pairing.matching import is_remeasurement
 from evalledger.pairing.paired import Difference, none_worse, rescored_amount, tipping_point
@@ -62,7 +61,7 @@ class AggregateContrast(Contrast):
         assert isinstance(a, AggregateSide) and isinstance(b, AggregateSide)
         super().__init__(a, b, context)
         self._columns = slice_names(context.options.by)
-        self._states, self._catalog = States(a, b, context), context.runs.catalog
+        self._states, self._catalog = States.between(a, b, context), context.runs.catalog
         computed = self._states.rule(frozenset()).slice_columns
         for column, component in product(self._columns, (*a.evaluation.components, *b.evaluation.components)):
             holder_of(replace(component.classified, slice_columns=computed), column)
@@ -474,7 +473,7 @@ def _slice_coverages(
 
     coverages = {
         tuple(values.values()): (share(a), share(b) * _still_eligible(_barred(a, b)))
-        for values, (a, b) in slices_of_both(difference.whole, difference.matches, difference.within, columns)
+        for values, (a, b) in difference.given.slices(difference.within, columns)
     }
     for key, present in _shared_by_slice(states, columns).items():
         before, after = coverages.get(key, (1.0, 1.0))
@@ -493,7 +492,6 @@ def _shared_by_slice(states: States, columns: Sequence[str]) -> dict[Key, float]
         whole, shared = (
             Slicer(replace(part.classified, slice_columns=computed), columns) for part in components
         )
-        shared.slices()  # groups the rows once, for all keys
         for key in whole.slices():
             if rows := len(whole.having(key)):
                 shares[key] = min(shares.get(key, 1.0), len(shared.having(key)) / rows)

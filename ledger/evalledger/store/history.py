@@ -20,7 +20,7 @@ from evalledger.store.files import STAMP_LENGTH, is_intact, stamped
 from evalledger.store.journal import CheckedEntry, Journal, too_new
 from evalledger_schemas.base import Record
 from evalledger_schemas.journal import EVENT_TYPES, Event
-from evalledger_schemas.records import RECORD_TYPES
+from evalledger_schemas.records import RECORD_TYPES, NumberRecord
 
 INDEX_FILE = "index.bin"
 RECENT_FILE = "recent.bin"
@@ -119,6 +119,7 @@ class EventLog:
         self._entries: dict[int, CheckedEntry] = {}
         self._unindexed: dict[str, list[Position]] = defaultdict(list)
         self._parsed: dict[Position, Any] = {}
+        self._keys: dict[Position, frozenset[str]] = {}
 
     def _recent(self) -> Index:
         recent, base = Index.load(self.journal.root, RECENT_FILE), self.index
@@ -174,10 +175,19 @@ class EventLog:
 
     def _positions(self, key: str, order: int = 1) -> Iterator[Position]:
         """Oldest first, or with an order of -1 newest first."""
-        found = [*self.index.candidates(key), *self.recent.candidates(key), *self._unindexed.get(key, ())]
-        for place, offset in found[::order]:
-            if place > self._covered or key in _keys(self.entry(place), self.entry(place).line_at(offset)):
-                yield place, offset
+        found = self._unindexed.get(key, [])
+        if self._covered:
+            found = [*self.index.candidates(key), *self.recent.candidates(key), *found]
+        for position in found[::order]:
+            if position[0] > self._covered or key in self._keys_at(position):
+                yield position
+
+    def _keys_at(self, position: Position) -> frozenset[str]:
+        """Kept, since a release is under a key for each of its numbers."""
+        if position not in self._keys:
+            entry = self.entry(position[0])
+            self._keys[position] = frozenset(_keys(entry, entry.line_at(position[1])))
+        return self._keys[position]
 
     def newest(self, key: str, _type: type[E]) -> Iterator[E]:
         """The events under a key, newest first. An entry is read only when its event is reached."""
@@ -225,9 +235,10 @@ def _code(key: str) -> int:
 def _parents(record_id: str, content: str) -> list[str]:
     """Only a record that nests its parents, as a release does, is worth the cost of validating."""
     record_type = RECORD_TYPES[kind_of(record_id)]
-    if record_type.parents is not Record.parents:
-        return list(parse_record(record_id, content).record.parent_ids())
     fields = json.loads(content) if record_type.parent_fields() else {}
+    is_flat = record_type is NumberRecord and "inputs" not in fields
+    if record_type.parents is not Record.parents and not is_flat:
+        return list(parse_record(record_id, content).record.parent_ids())
     found = (fields[field] for field in record_type.parent_fields() if field in fields)
     return [parent for cited in found for parent in ([cited] if isinstance(cited, str) else cited)]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -40,8 +40,8 @@ def is_smooth(clusters: Clusters) -> bool:
 
 def standard_error(shifts: Floats, strata: Integers) -> float:
     """The jackknife's standard error, from each cluster's shift. Strata are numbered from 0, with none left out."""
-    if not strata.any():
-        return norm(shifts - shifts.mean()) * math.sqrt(1 - 1 / len(shifts))
+    if not np.count_nonzero(strata):
+        return norm(shifts - shifts.sum() / len(shifts)) * math.sqrt(1 - 1 / len(shifts))
     sizes = np.bincount(strata)
     return norm((shifts - (np.bincount(strata, shifts) / sizes)[strata]) * np.sqrt(1 - 1 / sizes)[strata])
 
@@ -157,12 +157,16 @@ class Clusters:
         observations.require(self.name, "cluster")
         self._is_level = self.name in observations.levels and not self._crossing
         self._firsts, self._ids = self._stretches(as_units)
-        self.count = int(self._ids.max()) + 1
-        inside = [step for step in estimate.steps[:-1] if contains(step.firsts, self._firsts).all()]
+        self.count = len(self._ids) if self._is_level and estimate.order is None else int(self._ids.max()) + 1
+        inside = [
+            step
+            for step in estimate.steps[:-1]
+            if step.firsts is self._firsts or contains(step.firsts, self._firsts).all()
+        ]
         self.steps: list[StepResult] = estimate.steps[len(inside) :]
         """The reductions whose units may span clusters. The members of the first lie in one cluster each."""
 
-    @property
+    @cached_property
     def are_members(self) -> bool:
         """Whether the value is a plain mean of one value for each cluster, as most are."""
         final = self.steps[0]
@@ -328,7 +332,7 @@ class Clusters:
     def weights(self) -> Floats:
         """Each cluster's share of the final weight."""
         if self.are_members:
-            return np.broadcast_to(1 / self.count, self.count)
+            return _equal_shares(self.count)
         totals = self._by_cluster(self._cell_shares)
         return totals / totals.sum() if totals.any() else np.full(self.count, 1 / self.count)
 
@@ -346,12 +350,13 @@ class Clusters:
             return 0
         if not events:
             scores = estimate.sample.classified.values[VALUE]
-            # The first few rows settle it for most runs.
-            if not all(
-                ((values == 0) | (values == 1)).all()
-                for values in (scores[:64], estimate.sample.fills, scores)
-            ):
-                return 0
+            for values in (
+                scores[:64],
+                estimate.sample.fills,
+                scores[64:],
+            ):  # The first few settle it for most runs.
+                if len(values) and np.count_nonzero(values) != np.count_nonzero(values == 1):
+                    return 0
         return means[0].member_count
 
     @property
@@ -380,6 +385,11 @@ class Clusters:
         weights = totals_by(self.strata, self.weights)
         means = totals_by(self.strata, self.contributions) / np.where(weights, weights, 1)
         return (self.weights * means[self.strata] - self.contributions) * self.count / max(self.count - 1, 1)
+
+
+@lru_cache(1024)
+def _equal_shares(count: int) -> Floats:
+    return np.broadcast_to(1 / count, count)
 
 
 def _weights_from(step: StepResult, starts: Integers) -> Floats:

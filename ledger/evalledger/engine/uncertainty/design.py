@@ -195,7 +195,9 @@ class Design:
             clusters.refuse_split_units()
         self._ids, self.strata = self._joined()
         self.count = len(self.strata)
-        self.stratum_sizes = np.bincount(self.strata) if self.strata.any() else np.array([self.count])
+        self.stratum_sizes = (
+            np.bincount(self.strata) if np.count_nonzero(self.strata) else np.array([self.count])
+        )
 
     def over(self, cluster: str | Crossing | None, components: Sequence[Component] = ()) -> "Design":
         """The same estimates over other clusters, or with `components` other estimates of the same rows."""
@@ -241,12 +243,12 @@ class Design:
         """The joint cluster that each of one component's is."""
         return np.arange(self.count) if self._ids is None else self._ids[index]
 
-    @property
+    @cached_property
     def cluster(self) -> str:
         """What a cluster is called, for results and messages."""
         return " and ".join(dict.fromkeys(clusters.name for clusters in self.parts))
 
-    @property
+    @cached_property
     def smooth(self) -> bool:
         """Whether every component has a jackknife."""
         return all(map(is_smooth, self.parts))
@@ -261,8 +263,9 @@ class Design:
     def _as_first(self, index: int) -> bool:
         level = self.parts[0].key_columns[-1]
         if level in self._same_units and self.parts[0].key_columns == self.components[0].source.path(level):
-            first, other = (self.components[at].estimate.sample.sizes(level) > 0 for at in (0, index))
-            return np.array_equal(first, other)
+            first, other = (self.components[at].estimate.sample for at in (0, index))
+            whole = not len(first.left_out) and not len(other.left_out)
+            return whole or np.array_equal(first.sizes(level) > 0, other.sizes(level) > 0)
         return self._keys(index) == self._keys(0)
 
     def _joined(self) -> tuple[list[Integers] | None, Integers]:

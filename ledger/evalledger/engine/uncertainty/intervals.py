@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from evalledger.arrays import Floats, Integers, Mask, renumbered
+from evalledger.arrays import Floats, Integers, Mask, renumbered, without
 from evalledger.engine.evaluation import Component
 from evalledger.engine.reducers.definition import LABEL
 from evalledger.engine.reducers.verification import threshold_rank
@@ -193,7 +193,7 @@ def _cluster_skewness(design: Design) -> float:
 def _long_side(component: Component, least: float, errors: float) -> int:
     """The sign of the scored rows' skewness, if it is at least `least` and so many standard errors; else 0."""
     classified = component.estimate.sample.classified
-    scores = np.delete(classified.values[VALUE], classified.losses.rows)
+    scores = without(classified.values[VALUE], classified.losses.rows)
     scores = scores[:: len(scores) // _MOST_ROWS_LOOKED_AT + 1]
     skewness, beyond_chance = _skewness(scores), errors * math.sqrt(6 / max(len(scores), 1))
     return int(np.sign(skewness)) if abs(skewness) >= max(least, beyond_chance) else 0
@@ -225,13 +225,13 @@ def _residuals(design: Design) -> Floats:
 
 
 def _skewness(values: Floats) -> float:
-    centred = values - values.mean() if len(values) else values
+    centred = values - values.sum() / len(values) if len(values) else values
     scale = np.abs(centred).max(initial=0.0)
     if not scale:
         return 0.0
     centred = centred / scale
     squares = centred * centred
-    return float((squares * centred).mean() / squares.mean() ** 1.5)
+    return float((squares * centred).sum() / len(values) / (squares.sum() / len(values)) ** 1.5)
 
 
 @dataclass(frozen=True)
@@ -250,7 +250,7 @@ class SamplingError:
         self.design, self.cluster, self.smooth, self.crossed = design, design.cluster, design.smooth, False
         self.effective_clusters = 1 / float(np.square(design.weights).sum())
         self.freedom = max(self.effective_clusters - len(design.stratum_sizes), 1.0)
-        self.lone_strata = int((design.stratum_sizes == 1).sum())
+        self.lone_strata = int(np.count_nonzero(design.stratum_sizes == 1))
         self.fewest_clusters = self.effective_clusters
         """Of any source of variation."""
         self.inflation = 1.0
@@ -274,7 +274,9 @@ class SamplingError:
             return f"only one {design.cluster}" + " in each stratum" * (self.lone_strata > 1)
         if any(step.operation.reducer.interval is None for part in design.parts for step in part.steps):
             return f"the value is that of one {design.cluster}, picked by its place"
-        if np.isnan(self.shifts).mean() > (0 if design.smooth else _MOST_UNDEFINED_DRAWS):
+        if np.count_nonzero(np.isnan(self.shifts)) / len(self.shifts) > (
+            0 if design.smooth else _MOST_UNDEFINED_DRAWS
+        ):
             return f"the value is undefined when some {design.cluster} is left out"
         return None
 
@@ -304,9 +306,9 @@ class SamplingError:
 
 def obstacle_of(spread: SamplingError, revision: int) -> str | None:
     """Why there can be no interval."""
-    lowest = [part.steps[0].operation for part in spread.design.parts]
-    if revision > 1 and any(operation.quantile in (0, 1) for operation in lowest) and spread.design.count > 1:
-        return f"the value is that of the most extreme {spread.design.cluster}, and a new one could lie beyond it"
+    for part in spread.design.parts if revision > 1 and spread.design.count > 1 else ():
+        if part.steps[0].operation.quantile in (0, 1):
+            return f"the value is that of the most extreme {spread.design.cluster}, and a new one could lie beyond it"
     return spread.obstacle
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from evalledger.arrays import Floats, Integers, Mask, changes, owners, renumbered, valid
 from evalledger.engine.estimate import Operation
@@ -211,8 +212,9 @@ def _is_shared(level: str) -> bool:
 
 def _is_numbered(observations: Observations, level: str) -> bool:
     """Whether its keys differ only in their digits, as `0, 1` and `clip-a1, clip-a2` do."""
-    keys = observations.cells(level, observations.starts(level)[:_FIRST_KEYS]).drop_null().to_pylist()
-    return len({_DIGITS.sub("", str(key)) for key in keys}) <= 1
+    keys = observations.cells(level, observations.starts(level)[:_FIRST_KEYS]).cast(pa.string())
+    stems = {"" if key.isdecimal() else _DIGITS.sub("", key) for key in keys.to_pylist() if key is not None}
+    return len(stems) <= 1
 
 
 def _key_codes(observations: Observations, columns: Sequence[str], rows: Integers) -> Integers:
@@ -245,9 +247,10 @@ def _crossing(observations: Observations, columns: Sequence[str]) -> Crossing:
 
 def crossed_levels(observations: Observations, outer: str) -> list[CrossedLevel]:
     """The sampled levels that cross `outer`, and `outer` itself if its units recur in several strata."""
-    if outer not in observations.crossed:
-        observations.crossed[outer] = _find_crossed_levels(observations, outer)
-    return observations.crossed[outer]
+    crossed = observations.structure.crossed
+    if outer not in crossed:
+        crossed[outer] = _find_crossed_levels(observations, outer)
+    return crossed[outer]
 
 
 def _find_crossed_levels(observations: Observations, outer: str) -> list[CrossedLevel]:
