@@ -116,19 +116,22 @@ def shares(rows: int) -> list[slice]:
 def sizes_of(starts: Integers, length: int) -> Integers:
     """Each segment's size, in an array of this length."""
     sizes = np.empty(len(starts), np.int64)
-    np.subtract(starts[1:], starts[:-1], out=sizes[:-1])
-    sizes[-1:] = length - starts[-1:]
+    if len(starts) > 1:
+        np.subtract(starts[1:], starts[:-1], out=sizes[:-1])
+    if len(starts):
+        sizes[-1] = length - starts[-1]
     return sizes
 
 
 def starts_of(sizes: Integers) -> Integers:
     """Where segments of these sizes start."""
-    return np.cumsum(sizes) - sizes
+    starts: Integers = sizes.cumsum() - sizes
+    return starts
 
 
 def owners(starts: Integers, positions: Integers) -> Integers:
     """The segment that holds each position."""
-    return np.searchsorted(starts, positions, side="right") - 1
+    return starts.searchsorted(positions, "right") - 1
 
 
 def renumbered(codes: Integers) -> Integers:
@@ -150,7 +153,7 @@ def count_within(starts: Integers, length: int, positions: Integers) -> Integers
         return np.bincount(
             positions if len(starts) == length else owners(starts, positions), minlength=len(starts)
         )
-    return sizes_of(np.searchsorted(positions, starts), len(positions))
+    return sizes_of(positions.searchsorted(starts), len(positions))
 
 
 def totals_by(groups: Integers, values: NDArray[Any], count: int = 0) -> Floats:
@@ -171,13 +174,14 @@ def changes(*keys: Integers | Floats | Mask) -> Integers:
     changed[:1] = True
     for key in keys:
         changed[1:] |= key[1:] != key[:-1]
-    return np.flatnonzero(changed)
+    return changed.nonzero()[0]
 
 
 def merged(*offsets: Integers) -> Integers:
     """The sorted union of sorted offsets."""
-    every = np.sort(np.concatenate(offsets), kind="stable")
-    return every[changes(every)]
+    every = np.concatenate(offsets)
+    every.sort(kind="stable")
+    return every[changes(every)] if len(every) > 1 else every
 
 
 def contains(sorted_values: Integers, candidates: Integers) -> Mask:
@@ -186,6 +190,20 @@ def contains(sorted_values: Integers, candidates: Integers) -> Mask:
         return np.zeros(len(candidates), np.bool_)
     found: Mask = sorted_values[owners(sorted_values, candidates)] == candidates
     return found
+
+
+def places_among(values: Integers, sorted_values: Integers) -> Integers:
+    """The places of those values that are among the sorted ones."""
+    return contains(sorted_values, values).nonzero()[0] if len(sorted_values) else NO_ROWS
+
+
+def without(values: NDArray[Any], places: Integers) -> NDArray[Any]:
+    """The values less those at some places. With none to leave out, it is the same array."""
+    if not len(places):
+        return values
+    kept = np.ones(len(values), np.bool_)
+    kept[places] = False
+    return values[kept]
 
 
 def sorted_within(values: Floats, starts: Integers) -> Floats:

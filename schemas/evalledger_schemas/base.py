@@ -1,5 +1,6 @@
 """The frozen base of every model, and the field types that several of them share."""
 
+import re
 import unicodedata
 from typing import Annotated, Any, Literal
 
@@ -23,6 +24,7 @@ Kind = Literal[
 ]
 
 MAX_NAME_LENGTH = 500
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def fold_name(name: str) -> str:
@@ -44,7 +46,7 @@ def short_id(record_id: str) -> str:
 def _check_name(name: str) -> str:
     if not name.strip() or name != name.strip():
         raise ValueError("a name cannot be empty, or start or end with a space")
-    if any(character < " " or "\x7f" <= character <= "\x9f" for character in name):
+    if _CONTROL.search(name):
         raise ValueError("a name cannot hold control characters")
     if name.startswith("evl:"):
         raise ValueError("a name cannot start with 'evl:', which marks an id")

@@ -13,7 +13,7 @@ from evalledger.pairing.bridges import RunPair, SharedRun
 from evalledger.pairing.content import BridgeCandidates
 from evalledger.pairing.paired import Difference
 from evalledger.statistics.aggregate import sentence
-from evalledger.statistics.protocol import Inputs, Locate, Recomputed, Statistic
+from evalledger.statistics.protocol import Inputs, Locate, Recomputed, Statistic, rows_key
 from evalledger.views.wording import counted
 from evalledger_schemas.comparisons import Paired
 from evalledger_schemas.numbers import REVISION, Number
@@ -70,6 +70,15 @@ class PairedDifference(Statistic[tuple[Difference, Paired]]):
 
 
 def _paired_rows(runs: Runs, record: NumberRecord) -> Difference:
+    if not record.slice:
+        return _in_all_slices(runs, record)
+    key = "difference", rows_key(record), record.rule, record.against, record.context, str(record.parameters)
+    return runs.recent.get(key, lambda: _in_all_slices(runs, record), lambda whole: whole.rows).slice(
+        record.slice
+    )
+
+
+def _in_all_slices(runs: Runs, record: NumberRecord) -> Difference:
     definition = stored_definition(runs.catalog, record)
     names: list[str | None] = [*sorted(definition.rule.parts)] or [None]
     ends = record.context or (*record.against, *record.runs)
@@ -108,7 +117,7 @@ def _paired_rows(runs: Runs, record: NumberRecord) -> Difference:
         for pair, x, y in zip(of_component, before.components, after.components, strict=True)
     ]
     cut_gaps = not record.parameters.get("gaps_kept")
-    return Difference.of(before, after, matches, record.slice, cut_gaps=cut_gaps)
+    return Difference.of(before, after, matches, {}, cut_gaps=cut_gaps)
 
 
 def difference_number(record: NumberRecord, difference: Difference, test: Paired) -> Number:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
-from evalledger.engine.definition import Definition, NumberPlan, make_plan, stored_definition
+from evalledger.engine.definition import Definition, make_plan, stored_definition
 from evalledger.engine.direction import NOT_GIVEN, GivenDirections
 from evalledger.engine.evaluation import ComponentCache, Evaluation
 from evalledger.engine.runs import Runs
@@ -62,7 +62,6 @@ class Inputs(ABC):
         self.store, self.runs = store, Runs(store)
         self.catalog = self.runs.catalog
         self._uncommitted: dict[tuple[str | None, str | None], Definition] = {}
-        self._last: tuple[NumberPlan, Evaluation] | None = None
         self._cache: tuple[tuple[str, ...], ComponentCache] = (), ComponentCache(self.runs)
         self._shared: dict[Hashable, Any] = {}
 
@@ -81,24 +80,30 @@ class Inputs(ABC):
     def evaluation(self, record: NumberRecord) -> Evaluation:
         """The record's rows under its rule, filter and slice.
 
-        Records of the same rows, taken one after another, share one pass over them.
+        The slices of some rows share one pass over them, and so do their other records if taken one after another.
         """
+        if not record.slice:
+            return self._in_all_slices(record)
+        key = "evaluation", rows_key(record), record.rule
+        return self.runs.recent.get(key, lambda: self._in_all_slices(record), lambda whole: whole.rows).slice(
+            record.slice
+        )
+
+    def _in_all_slices(self, record: NumberRecord) -> Evaluation:
         definition = self.definition(record)
         plan = make_plan(
             self.runs, record.runs, record.metric, definition.where, definition.rule, definition.rule_name
         )
         runs, rows = self.runs_for(record), rows_key(record)
-        if self._last is None or self._last[0] != plan or self._cache[0] != rows:
-            if self._cache[0] != rows:
-                self._cache = rows, ComponentCache(runs, rereading=True)
-            components = (
-                self._cache[1].component(component, runs.observations(component.run_id))
-                for component in plan.components
-            )
-            whole = Evaluation(plan, tuple(components))
-            require_policy(whole)
-            self._last = plan, whole
-        return self._last[1].slice(record.slice)
+        if self._cache[0] != rows:
+            self._cache = rows, ComponentCache(runs, rereading=True)
+        components = (
+            self._cache[1].component(component, runs.observations(component.run_id))
+            for component in plan.components
+        )
+        whole = Evaluation(plan, tuple(components))
+        require_policy(whole)
+        return whole
 
     def shared(self, key: Hashable, compute: Callable[[], W]) -> W:
         """Work that several numbers share, such as one fit. It is kept until work with another key is asked for."""
