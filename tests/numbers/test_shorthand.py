@@ -91,6 +91,14 @@ def test_the_equal_error_rate_is_where_the_roc_curve_crosses(ledger, decimals):
     assert ledger.report("r", reduce="p90", unit="pair").value == pytest.approx(np.quantile(scores, 0.9))
 
 
+def test_a_distance_is_not_taken_for_a_similarity(ledger):
+    rows = [{"pair": at, "same": at < 20, "cosine_distance": at} for at in range(40)]
+    ledger.record(rows, name="r", levels="pair", metrics="cosine_distance")
+    with pytest.raises(InputError, match="--value=-cosine_distance"):
+        ledger.report("r", reduce="eer", genuine="same")
+    assert ledger.report("r", reduce="eer", genuine="same", value="-cosine_distance").value == 0
+
+
 def test_classes_that_never_overlap_still_have_an_interval(ledger):
     ledger.record([{"pair": at, "same": at >= 20, "score": at} for at in range(40)], name="r", levels="pair")
     number = ledger.report("r", reduce="eer", genuine="same")

@@ -1,12 +1,13 @@
 """What `--reduce` means as the fields of a rule: `p90`, `tar@0.001`, and the steps behind `pass@4` and `pass^4`."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from evalledger.errors import InputError, suggestion
 from evalledger_schemas.levels import is_repeat, noun
 from evalledger_schemas.options import DefinitionOptions
-from evalledger_schemas.records import Run
+from evalledger_schemas.records import Run, direction_by_name
 from evalledger_schemas.rules import PARAMETERS, Rule
 
 _PASS = re.compile(r"pass(@|\^|_at_|_)([0-9]{1,12})")
@@ -43,9 +44,21 @@ def reduction_fields(options: DefinitionOptions, base: Rule, run: Run) -> dict[s
             raise InputError(
                 f"--reduce {text} needs to know which pairs are genuine. Add --genuine 'same = 1'."
             )
+        if options.genuine and not (options.value or base.value):
+            _refuse_distances(options.metric or run.metrics, text)
         # A mean per subject would mix genuine pairs with impostors.
         fields |= {} if options.unit or options.rule else {"unit": None}
     return fields
+
+
+def _refuse_distances(metrics: Iterable[str], reducer: str) -> None:
+    """Refuse a metric that is lower for genuine pairs, by its name. Its rates would be those of the opposite test."""
+    for metric in metrics:
+        if direction_by_name(metric) is False or noun(metric) in ("distance", "dist"):
+            raise InputError(
+                f"--reduce {reducer} takes a higher value to mean genuine, and {metric!r} looks like a distance. "
+                f"Give --value=-{metric}, or --value={metric} if higher does mean genuine."
+            )
 
 
 def _steps_over_attempts(
