@@ -13,7 +13,6 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from evalledger.arrays import Mask, from_numpy, from_texts, single, to_numpy, valid
@@ -170,6 +169,8 @@ def as_text(column: Column) -> Column:
 
 def trimmed(texts: pa.Array) -> pa.Array:
     """The texts without outer white space, and NULL where nothing else is left."""
+    import pyarrow.compute as pc
+
     texts = pc.utf8_trim_whitespace(texts)
     return keep(texts, to_numpy(pc.binary_length(texts)) > 0)
 
@@ -183,6 +184,8 @@ def as_shown(text: str) -> str:
 
 def invisible(texts: pa.Array) -> Mask:
     """Which texts hold a character that `as_shown` may change, other than an outer space."""
+    import pyarrow.compute as pc
+
     if not len(texts) or np.frombuffer(texts.buffers()[2] or b"", np.uint8).max(initial=0) < 128:
         return np.zeros(len(texts), np.bool_)
     return to_numpy(pc.match_substring_regex(texts, f"[{_UNSEEN}{_JOINERS}{_SPACES}]"), False)
@@ -190,6 +193,8 @@ def invisible(texts: pa.Array) -> Mask:
 
 def composed(texts: pa.Array) -> pa.Array:
     """The texts in Unicode's NFC, since macOS writes the accents of file names apart from their letters."""
+    import pyarrow.compute as pc
+
     if to_numpy(pc.string_is_ascii(texts), True).all():
         return texts
     return texts_of([text and unicodedata.normalize("NFC", text) for text in texts.to_pylist()])

@@ -1,4 +1,7 @@
-"""Keys as ranks: their canonical order, the units that they form, and which keys several tables have in common."""
+"""Keys as ranks: their canonical order, the units that they form, and which keys several tables have in common.
+
+A plain number needs none of `pyarrow.compute`, which is slow to import, so each function imports it for itself.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from evalledger.arrays import Integers, Mask, from_numpy, single, to_numpy, valid
@@ -39,6 +41,8 @@ class Coded(NamedTuple):
 
 def matches(texts: pa.Array, pattern: str) -> Mask:
     """Which texts match in full. NULL does not."""
+    import pyarrow.compute as pc
+
     return to_numpy(pc.match_substring_regex(texts, f"^(?:{pattern})$"), False)
 
 
@@ -49,6 +53,8 @@ def all_match(texts: pa.Array, pattern: str) -> bool:
 
 def are_integers(texts: pa.Array) -> bool:
     """Whether every text is an integer. The slow pattern sees only those that are more than plain digits."""
+    import pyarrow.compute as pc
+
     if not all_match(texts[:32], INTEGER):
         return False
     plain = pc.and_not(pc.ascii_is_decimal(texts), pc.starts_with(texts, "0"))
@@ -97,6 +103,8 @@ def without_unused(codes: Ranks, values: pa.Array) -> Coded:
 
 def relabel(codes: Ranks, texts: pa.Array) -> Coded:
     """Rank the rows that `codes` place among `texts`, which may repeat or be NULL."""
+    import pyarrow.compute as pc
+
     present = texts.drop_null().cast(pa.string())
     order = _label_order(present)
     labels = present.take(from_numpy(order))
@@ -108,6 +116,8 @@ def relabel(codes: Ranks, texts: pa.Array) -> Coded:
 
 
 def _label_order(texts: pa.Array) -> Integers:
+    import pyarrow.compute as pc
+
     if are_integers(texts):
         try:
             return np.argsort(to_numpy(texts.cast(pa.int64())))
@@ -137,6 +147,8 @@ def text_bytes(texts: pa.Array) -> tuple[NDArray[np.int32], memoryview]:
 
 def _leading_bytes(texts: pa.Array) -> NDArray[np.uint64]:
     """The eight bytes of each text that follow the prefix common to all, as a number that sorts alike."""
+    import pyarrow.compute as pc
+
     offsets, data = text_bytes(texts)
     first, last = (text.encode() for text in pc.min_max(texts).as_py().values())
     common = next((place for place, byte in enumerate(first) if byte != last[place]), len(first))

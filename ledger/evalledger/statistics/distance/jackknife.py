@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from evalledger.arrays import Floats, Integers
+from evalledger.distributions import t_cdf, t_quantile
 from evalledger.engine.runs import Runs
 from evalledger.errors import InputError
 from evalledger.pairing.content import name_of
@@ -112,15 +113,13 @@ class Jackknife:
 
     def _by_t(self, a: float, b: float, replicates: Floats) -> "_DistanceTest":
         """Student's t on the jackknife's error. The interval excludes 0 exactly when p says so."""
-        from scipy.special import stdtr, stdtrit
-
         freedom = self._count - 1
         se = math.sqrt(freedom * np.var(replicates))
-        reach = se * float(stdtrit(freedom, (1 + self._prepared.selection.rule.confidence) / 2))
+        reach = se * t_quantile(freedom, (1 + self._prepared.selection.rule.confidence) / 2)
         # Equal sizes do not make biases equal: a candidate with less variety has less, and would pass for closer.
         bias = self._bias_factor * freedom * (float(replicates.mean()) - (b - a))
         low, high = sorted((b - a, b - a - bias))
-        p = 2 * float(stdtr(freedom, -max(low, -high, 0) / se))
+        p = 2 * t_cdf(freedom, -max(low, -high, 0) / se)
         low, high = low - reach, high + reach
         if self._statistic != "paired" or self._clusters > GROUPS:
             # A distance that came out too small shows too small an error, so the ends move away from 0.
