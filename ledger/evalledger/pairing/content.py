@@ -8,17 +8,19 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evalledger import identity
 from evalledger.engine.missing import by_key, spelt
 from evalledger.identity import defining_fields
 from evalledger.store import Catalog, Stored
 from evalledger_schemas.base import short_id, split_version
-from evalledger_schemas.comparisons import Change
 from evalledger_schemas.numbers import Lineage, Number
 from evalledger_schemas.records import Evaluator, NumberRecord, Pinnable, Run
 from evalledger_schemas.rules import MissingPolicy, Rule
+
+if TYPE_CHECKING:  # `report` needs this module, and none of the models of a comparison
+    from evalledger_schemas.comparisons import Change
 
 RUN_FACTORS = ("checkpoint", "settings", "references", "evaluator")
 RERUN = "rerun"
@@ -145,8 +147,10 @@ def rule_content(rule: Rule, levels: tuple[str, ...]) -> Hashable:
     return _text(fields)
 
 
-def run_changes(catalog: Catalog, a: Run, b: Run) -> list[Change]:
+def run_changes(catalog: Catalog, a: Run, b: Run) -> "list[Change]":
     """Those of two runs' dataset, checkpoint, references, evaluator and settings whose content differs."""
+    from evalledger_schemas.comparisons import Change
+
     changes = []
     for field in CITED:
         ids = getattr(a, field), getattr(b, field)
@@ -160,8 +164,9 @@ def run_changes(catalog: Catalog, a: Run, b: Run) -> list[Change]:
     return changes
 
 
-def settings_change(a: Mapping[str, object], b: Mapping[str, object]) -> Change:
+def settings_change(a: Mapping[str, object], b: Mapping[str, object]) -> "Change":
     """The settings that differ, as each side has them."""
+    from evalledger_schemas.comparisons import Change
 
     def differing(settings: Mapping[str, object], others: Mapping[str, object]) -> str:
         shown = (
