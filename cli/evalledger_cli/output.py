@@ -36,8 +36,6 @@ def emit(result: Any, *, markdown: bool = False, csv: bool = False, **options: A
         print_json(result.model_dump(mode="json"))
         return
     from evalledger.views.layout import layout
-    from evalledger_schemas.results import Exported
-    from evalledger_schemas.tables import ResultsTable
 
     if csv:
         from evalledger.views.layout import csv_document
@@ -48,7 +46,7 @@ def emit(result: Any, *, markdown: bool = False, csv: bool = False, **options: A
         from evalledger.views.markdown import as_markdown
 
         click.echo(as_markdown(layout(result, **options)), nl=False)
-    elif isinstance(result, Exported | ResultsTable) and result.text is not None:
+    elif getattr(result, "text", None) is not None:  # an export or a table that went to no file
         _print_document(result.text)
     else:
         print_cards(layout(result, **options))

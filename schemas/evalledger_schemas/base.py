@@ -1,10 +1,15 @@
 """The frozen base of every model, and the field types that several of them share."""
 
+import ast
+import inspect
 import re
 import unicodedata
+from functools import cache
+from itertools import pairwise
+from textwrap import dedent
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints
+from pydantic import AfterValidator, BaseModel, ConfigDict, GetJsonSchemaHandler, StringConstraints
 
 from evalledger_schemas import VIEWS
 
@@ -64,13 +69,43 @@ Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")]
 Column = Annotated[str, StringConstraints(min_length=1), AfterValidator(fold_header)]
 
 
+@cache
+def _field_docstrings(model: type[BaseModel]) -> dict[str, str | None]:
+    """The docstring under each field of a model, its inherited fields included."""
+    described: dict[str, str | None] = {}
+    for parent in reversed(model.__bases__):
+        described |= _field_docstrings(parent) if issubclass(parent, Model) else {}
+    try:
+        definition: Any = ast.parse(dedent(inspect.getsource(model))).body[0]
+    except (OSError, TypeError):  # a model that was defined at a prompt has no source
+        return described
+    for field, after in pairwise([*definition.body, None]):
+        match field, after:
+            case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                described[name] = inspect.cleandoc(text)
+            case ast.AnnAssign(ast.Name(name)), _:
+                described[name] = None
+    return described
+
+
 class Model(BaseModel):
     """The base of every model: frozen, with no unknown field and no NaN."""
 
     # Validators are built on first use, so that a command pays only for the models it touches.
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True, use_attribute_docstrings=True
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        """The JSON Schema, in which each field's docstring is its description.
+
+        pydantic's `use_attribute_docstrings` would parse every model's source each time that a command starts.
+        """
+        schema = handler(core_schema)
+        described = _field_docstrings(cls)
+        for name, field in handler.resolve_ref_schema(schema).get("properties", {}).items():
+            if described.get(name):
+                field.setdefault("description", described[name])
+        return schema
 
     def to_arrow(self) -> Any:
         """A result that is a table, such as a report or a ranking, as an Arrow table."""

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from evalledger.distributions import t_cdf
 from evalledger.engine.uncertainty.differences import inverted_p
 from evalledger.engine.uncertainty.intervals import quantile_of_t, welch_freedom
 from evalledger.errors import listing
@@ -22,8 +23,6 @@ _LARGEST_Z = 8.0  # beyond it, a confidence rounds to 1
 
 def unpaired_test(a: Number, b: Number) -> Paired | None:
     """Welch's test of B minus A, as independent estimates. None unless both have a standard error above 0."""
-    from scipy.special import stdtr
-
     if a.value is None or b.value is None or not (a.se and b.se):
         return None
     errors = [(side.se or 0.0, side.uncertainty.degrees_of_freedom or math.inf) for side in (a, b)]
@@ -34,7 +33,7 @@ def unpaired_test(a: Number, b: Number) -> Paired | None:
         difference=difference,
         se=se,
         interval=(difference - reach, difference + reach),
-        p=2 * float(stdtr(freedom, -abs(difference) / se)),
+        p=2 * t_cdf(freedom, -abs(difference) / se),
         test="unpaired",
         items=0,
         a=a.value,

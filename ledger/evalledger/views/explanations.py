@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from evalledger.views import wording
 from evalledger.views.blocks import Card, Cell, Facts, Table, Text
@@ -19,7 +20,9 @@ from evalledger_schemas.explanations import (
     UnitTable,
 )
 from evalledger_schemas.numbers import Choice, Number
-from evalledger_schemas.results import Shown
+
+if TYPE_CHECKING:
+    from evalledger_schemas.results import Shown
 
 NUMBER_COLUMNS: dict[str, type] = {
     **dict.fromkeys(("name", "run", "metric", "slice"), str),
@@ -218,7 +221,7 @@ def _status(ancestor: Ancestor) -> str:
     return " (superseded)" * ancestor.superseded + " (RETRACTED)" * ancestor.retracted
 
 
-def flowchart(explanation: Explanation, show: Callable[[str], Shown]) -> str:
+def flowchart(explanation: Explanation, show: Callable[[str], "Shown"]) -> str:
     """A lineage in Mermaid. It names only the first record that cites each, so `show` supplies the edges."""
     records = {
         record.id: record for match in explanation.matches or (explanation,) for record in match.lineage
