@@ -39,11 +39,11 @@ from evalledger.views.audits import SEVERITY_STANDINGS, finding_blocks
 from evalledger.views.blocks import Badge, Block, Card, Cell, Link, Meter, Notice, Table, Text
 from evalledger.views.wording import counted, covered, figure, percent, slice_label, span
 from evalledger_schemas.audits import Audit, AuditedNumber, Finding
-from evalledger_schemas.base import Record
+from evalledger_schemas.base import Record, short_id
 from evalledger_schemas.comparisons import Board
 from evalledger_schemas.numbers import Number
 from evalledger_schemas.options import AuditOptions
-from evalledger_schemas.records import NumberRecord, Release
+from evalledger_schemas.records import KeptTable, NumberRecord, Release
 
 _MOST_ON_A_NUMBER = 6
 # These bound the size of a page. It says what each one leaves out.
@@ -206,7 +206,9 @@ class Contents:
     def views(self) -> dict[str, View]:
         """Every view by route. A section with nothing to show is left out."""
         if not self.labelled:
-            raise InputError("There is no named number to report. Name one with `evl report --name`.")
+            raise InputError(
+                "There is no named number to report. Give --name to `evl report` or `evl table`."
+            )
         self._compute(self._routes)
         views = {"overview": self._overview(self._release)}
         tabs = map(self._tab_view, dict.fromkeys([*_NOTHING, *self._listed]))
@@ -265,10 +267,17 @@ class Contents:
         ]
 
     def _named_numbers(self) -> dict[str, str]:
-        bindings = self._catalog.bindings(NumberRecord)
-        return {
-            binding.name: binding.id for binding in bindings if self._has_its_rows(binding.id, binding.name)
-        }
+        """Those with a name, and those of a kept table under the table's."""
+        labelled = {binding.name: binding.id for binding in self._catalog.bindings(NumberRecord)}
+        named = set(labelled.values())
+        for table in (t for t in self._catalog.current(KeptTable) if not self._catalog.retraction(t.id)):
+            for number in (
+                self._catalog.result(cited) for cited in table.record.numbers if cited not in named
+            ):
+                label = "/".join(filter(None, [table.label, number.run, number.metric, slice_label(number)]))
+                labelled[f"{label} ({short_id(number.id)})" if label in labelled else label] = number.id
+            named.update(table.record.numbers)
+        return {label: cited for label, cited in labelled.items() if self._has_its_rows(cited, label)}
 
     def _has_its_rows(self, record_id: str, name: str) -> bool:
         """Whether a record can still be computed. The overview names those that cannot."""
