@@ -279,3 +279,43 @@ def test_the_published_vbench_table(ledger, published):
     assert (audit.ok, audit.figures.traced, audit.figures.unchecked) == (True, 80, 0)
     rows[0][0], rows[1][0] = rows[1][0], rows[0][0]
     assert len(errors(typed(rows, SHORT.values()))) == 32
+
+
+@pytest.fixture
+def benchmarks(ledger):
+    """A table of unnamed runs. On quiz, net-70b wins 50 of 80 items outright, and on exam 1 of 90."""
+    right = {"net-7b": (11, 61), "net-70b": (61, 62), "other": (33, 47)}
+    for model, counts in right.items():
+        for dataset, size, count in zip(("quiz", "exam"), (80, 90), counts, strict=True):
+            rows = {"question": range(size), "recall": [float(at < count) for at in range(size)]}
+            lineage = {"checkpoint": model, "dataset": dataset, "evaluator": "e"}
+            ledger.record(rows, name=f"{model}/{dataset}", levels="question", metrics="recall", **lineage)
+    rows = [[model.title(), f"{a / 0.8:.2f}", f"{b / 0.9:.2f}"] for model, (a, b) in right.items()]
+    return typed(rows, ["Quiz", "Exam"])
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("Net-70B significantly outperforms Net-7B on Quiz.", None),
+        ("We ask whether Net-70B is significantly better than Net-7B on Exam.", None),
+        ("Net-70B is significantly faster than Net-7B on Exam.", None),
+        ("We evaluate on 80 questions from Quiz, and 170 questions in total.", None),
+        ("Net-70B is significantly better than Net-7B on Quiz and Exam.", "not below 0.05"),
+        ("We evaluate on 90 questions from Quiz.", "rests on 80"),
+    ],
+)
+def test_a_sentence_on_cells_that_nobody_compared(benchmarks, text, problem):
+    found = errors(benchmarks + text)
+    assert len(found) == bool(problem)
+    assert all(problem in error.message for error in found)
+
+
+def test_values_do_not_excuse_a_wrong_label(ledger, benchmarks, caplog):
+    audit = ledger.audit(write("p.tex", benchmarks.replace("Net-70B", "Net-13B")), bind=True)
+    assert [(f.code, f.where) for f in audit.findings if f.severity == "error"] == [
+        ("mislabelled", "p.tex:3")
+    ]
+    assert "p.tex:3" not in audit.bound
+    assert errors(benchmarks.replace("Quiz", "Trivia")) == []
+    assert "'Trivia' (as the mean recall of net-7b/quiz)" in caplog.text

@@ -188,3 +188,53 @@ def test_github_annotations(ledger, evl):
         "::error file=a%2Cb.md,line=4,title=wrong-average::Forest, Avg. says 57.9%25, but"
     )
     assert warning.startswith("::warning file=a%2Cb.md,line=3,title=unbound::20 figures")
+
+
+BENCHMARKS = """
+| Model | MMLU | GSM8K | WER ↓ | Avg. |
+|---|--:|--:|--:|--:|
+| Small | 57.0 | 46.0 | 14.6 | 51.5 |
+| Large | 72.0 | 64.8 | 12.0 | 68.4 |
+| Rapid (ours) | **73.4** | **71.4** | **9.6** | **72.4** |
+"""
+
+
+@pytest.mark.parametrize(
+    ("sentence", "right"),
+    [
+        ("On MMLU and GSM8K, Rapid scores 73.4 and 71.4, respectively.", None),
+        ("Rapid improves over Large by 1.4 and 6.6 points on MMLU and GSM8K, respectively.", None),
+        ("Rapid reduces WER by 20% relative to Large.", None),
+        ("Compared to Large, Rapid lowers WER by 2.4 points.", None),
+        ("Large trails Rapid by 6.6 points on GSM8K.", None),
+        ("Large is outperformed by Rapid by 6.6 points on GSM8K.", None),
+        ("Rapid outperforms Large on GSM8K (64.8 vs. 71.4).", None),
+        ("Rapid outperforms Large on GSM8K, and cuts latency by 7.5%.", None),
+        ("Rapid, unlike Large, achieves a WER of 9.6.", None),
+        ("Without retrieval, Rapid scores 72.1 on MMLU.", None),
+        ("A model distilled from Large reaches 70.9 on MMLU.", None),
+        ("Rapid reaches 71.4% on MMLU.", "73.4"),
+        ("On MMLU and GSM8K, Rapid scores 73.4 and 74.1, respectively.", "71.4"),
+        ("Rapid improves over Large by 2.4 and 6.6 points on MMLU and GSM8K, respectively.", "1.4"),
+        ("Rapid outperforms Large by 10.2 points on GSM8K.", "6.6"),  # the relative gain
+        ("Rapid outperforms Large by 1.1 points on GSM8K.", "6.6"),  # the ratio
+        ("Rapid outperforms Large by 9 points on GSM8K.", "6.6"),
+        ("Rapid outperforms Large by 5.4 points on average.", "4.0"),
+        ("Rapid reduces WER by 25% relative to Large.", "20%"),  # of the wrong side
+        ("Large outperforms Rapid by 6.6 points on GSM8K.", '"outperforms"'),
+        ("Rapid lowers the WER from 12.0 to 9.1.", "9.6"),
+        ("Rapid has a WER of 9.6, compared with 12.6 for Large.", "12.0"),
+        ("Rapid outperforms Large on GSM8K (71.4 vs. 63.8).", "64.8"),
+    ],
+)
+def test_units_lists_and_sides_of_a_sentence(ledger, sentence, right):
+    found = errors("p.md", f"{sentence}\n{BENCHMARKS}")
+    assert [error.code for error in found] == ["text-differs"] * bool(right)
+    assert all(right in error.message for error in found)
+
+
+def test_unlike_metrics_do_not_compete_along_a_row(ledger):
+    table = (
+        "| | WER ↓ | BLEU ↑ |\n|-|-|-|\n| a | 12.0 | 30.5 |\n| b | **14.6** | 28.7 |\n| c | 9.6 | **30.9** |"
+    )
+    assert [(error.code, error.where) for error in errors("p.md", table)] == [("wrong-best", "p.md:4")]

@@ -16,7 +16,7 @@ def export(store: Store, subjects: Sequence[str], options: TexOptions) -> Export
     output, screen = options.output, Screen(store.catalog(), "tex", allow_paths=options.allow_paths)
     require_replaceable("tex", output)
     lines = definitions()
-    for published in published_numbers(store, subjects):
+    for published in published_numbers(store, subjects, claims=True):
         lines += entry_lines(
             MacroEntry(screen.cut(published.label), published.stored.id, published.release_id),
             published.number,

@@ -26,6 +26,7 @@ from evalledger.errors import DamageError, InputError, MissingPolicyError
 from evalledger.identity import record_id
 from evalledger.statistics.report import ComputedNumber, number_record
 from evalledger.store import Store, Stored
+from evalledger.trust.manuscripts.wording import words_in
 from evalledger_schemas.base import Record
 from evalledger_schemas.options import DefinitionOptions
 from evalledger_schemas.records import DISPLAY, Claim, NumberRecord, Run
@@ -38,6 +39,18 @@ _MOST_SLICES = 200
 _CHEAP_ROWS = 200_000
 _PART = re.compile(r"[0-9]+(?:\.[0-9]+)*|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_a-zA-Z]+|\++")
 _WITHOUT = re.compile(r"(?i)\bw/o\b|\bwithout\b|\bwo\b")
+_RIVAL_METRICS = tuple(
+    frozenset(family.split())
+    for family in (
+        "wer cer",
+        "bleu chrf meteor rouge cider",
+        "psnr ssim lpips",
+        "fid fvd kid",
+        "mae mse rmse",
+        "precision recall",
+    )
+)
+"""Metrics that stand in one another's place in papers, and are never names for one another."""
 _FILLERS = frozenset(("of", "the", "on", "in", "and", "with", "for", "et", "al"))
 
 
@@ -95,6 +108,29 @@ class Candidate:
         """All that it may share with the other numbers of a row or a column."""
         words = (word for text in (*self.names, *self.topics) for word in label_words(text))
         return frozenset((*words, *self.traits, f"metric:{self.topics[0]}"))
+
+    def contradicts(self, label: str) -> str | None:
+        """Its name that a label has with another size or version, or its metric if the label is a rival one."""
+        typed = label_words(label.partition("(")[0])
+        texts = [part for text in (*self.names, *self.topics) for part in text.partition("@")[0].split("/")]
+        spelt = {word for text in (*self.names, *self.topics) for word in label_words(text)}
+        said, metric = words_in(label), self.topics[0].casefold()
+        if any(metric in family - said and (family & said) - spelt for family in _RIVAL_METRICS):
+            return self.topics[0]
+        digits = {_digits(word) for word in spelt}
+        if all(_digits(word) in digits for word in typed if word[0].isdigit()):
+            return None
+        shape = _shape(typed)
+        return next((text for text in texts if any(shape) and _shape(label_words(text)) == shape), None)
+
+
+def _digits(word: str) -> str:
+    """A version as names also spell it: 3.1 as 31, and 1.0 as 1."""
+    return word.removesuffix(".0").replace(".", "").lstrip("0")
+
+
+def _shape(words: Sequence[str]) -> list[str]:
+    return ["" if word[0].isdigit() else word for word in words]
 
 
 @dataclass(frozen=True)
@@ -169,6 +205,11 @@ class Candidates:
         about = (self.catalog.about(run.evaluator) if run.evaluator else {}) | self.catalog.about(run_id)
         who = (*names(run_id), *names(run.checkpoint), *names(run.evaluator), *settings[:8])
         return who, names(run.dataset), about
+
+    def datasets(self, number: Stored[NumberRecord]) -> tuple[str, ...]:
+        """The names of the datasets under a number, without their versions."""
+        names = (name for run_id in number.record.runs[:8] for name in self._run_names(run_id)[1])
+        return tuple(sorted({name.partition("@")[0] for name in names}))
 
     def _described(
         self, run_ids: Sequence[str], metric: str, values: Iterable[str | None]

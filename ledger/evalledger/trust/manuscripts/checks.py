@@ -50,7 +50,13 @@ from evalledger.trust.manuscripts.macros import (
     shows,
 )
 from evalledger.trust.manuscripts.matching import TableMatch, Trace, mislabelled, trace_companions
-from evalledger.trust.manuscripts.prose import ProseCheck, Sentence, count_findings, sentences_of
+from evalledger.trust.manuscripts.prose import (
+    ProseCheck,
+    Sentence,
+    compared_cells,
+    count_findings,
+    sentences_of,
+)
 from evalledger.trust.manuscripts.tables import Table, read_tables
 from evalledger.trust.manuscripts.wording import Wording
 from evalledger.views.wording import rounded
@@ -120,6 +126,8 @@ class PaperReview:
         """Figures that only one number gives, though no word names it. `--bind` takes them, and the audit does not."""
         self._found: list[Finding] = []
         self._comparisons: list[tuple[Sentence, list[tuple[Stored[NumberRecord], int | None]]]] = []
+        self._untested: list[Sentence] = []
+        """The sentences on significance that have no recorded difference."""
         for found in paper.occurrences:
             if (binding := found.binding) and (number := self.citations.number(binding.name)):
                 self.traces[found] = Trace(number, number.label, quantity_in(binding.options))
@@ -162,7 +170,7 @@ class PaperReview:
                 shows(found.figure, "value", value, scale) for scale in factors("value")
             ):
                 del self.traces[found]
-        self._match_counts()
+        self._match_counts(candidates)
         self._match_comparisons(claims)
 
     def _lone_figures(self) -> Iterator[list[tuple[Occurrence, Wording]]]:
@@ -178,14 +186,16 @@ class PaperReview:
                 if found in loose and (wording := found.surroundings.of(found.figure.digits[0]))
             ]
 
-    def _match_counts(self) -> None:
+    def _match_counts(self, candidates: Candidates) -> None:
         results = {
             trace.number.id: (trace, self._catalog.result(trace.number.id)) for trace in self.traces.values()
         }
         # One number stands for all that have the same counts.
-        distinct = list(
-            {tuple(number.counts.items()): (trace, number) for trace, number in results.values()}.values()
-        )
+        distinct = {
+            (tuple(number.counts.items()), datasets): (trace, number, datasets)
+            for trace, number in results.values()
+            for datasets in [candidates.datasets(trace.number)]
+        }
 
         @cache
         def known(level: str) -> set[int]:
@@ -197,7 +207,7 @@ class PaperReview:
             }
 
         for sentence in self._sentences if distinct else ():
-            self._found += count_findings(sentence, distinct, self.traces, known)
+            self._found += count_findings(sentence, list(distinct.values()), self.traces, known)
 
     def _match_comparisons(self, claims: Claims) -> None:
         """Find the difference of each sentence on significance: one that it cites, or whose sides it names."""
@@ -232,6 +242,8 @@ class PaperReview:
                 beside = [(number, None) for number in claims.named_in(sentence, differences)]
             if beside:
                 self._comparisons.append((sentence, beside))
+            else:
+                self._untested.append(sentence)
 
     def cited(self) -> Iterator[Cited]:
         """Each use of a number, bound or matched."""
@@ -285,6 +297,7 @@ class PaperReview:
             where = paper.place_of(sentence.surroundings, sentence.span)
             for problem in claims.significance(sentence, beside):
                 yield Finding(code="false-claim", severity="error", where=where, message=problem)
+        yield from self._between_cells(claims)
         traced = {found.key for found in self.traces}
         paragraphs: dict[object, str] = {}
         for found in paper.unbound:
@@ -297,6 +310,23 @@ class PaperReview:
                     else paragraphs.setdefault(paragraph, f"the paragraph at {found.where}")
                 )
                 yield _unbound(found, index, group)
+
+    def _between_cells(self, claims: Claims) -> Iterator[Finding]:
+        """Test the cells that a sentence compares. Where several tables have them, one may bear it out."""
+        for sentence in self._untested:
+            problems: dict[object, list[str | None]] = {}
+            for new, old, said in compared_cells(sentence, self.tables):
+                first, second = self.traces.get(new.shown), self.traces.get(old.shown)
+                topic = new.column if new.column is old.column else new.row
+                problems.setdefault(topic.leaf, []).append(
+                    claims.between_cells(sentence, first, second, said)
+                    if first and second and first.quantity == second.quantity == "value"
+                    else None
+                )
+            where = self.paper.place_of(sentence.surroundings, sentence.span)
+            for found in problems.values():
+                if all(found):
+                    yield Finding(code="false-claim", severity="error", where=where, message=str(found[0]))
 
     def _against_itself(self, table: Table, claims: Claims) -> Iterator[Finding]:
         """A cell that the ledger has shown to be wrong is reported once, and not again for what follows from it."""

@@ -15,7 +15,13 @@ from evalledger.trust.manuscripts.macros import MARKS
 from evalledger.trust.manuscripts.matching import Trace
 from evalledger.trust.manuscripts.prose import Sentence
 from evalledger.trust.manuscripts.tables import Entry, Table
-from evalledger.trust.manuscripts.wording import usual_direction, words_in
+from evalledger.trust.manuscripts.wording import (
+    SENSE,
+    declared_direction,
+    says_higher,
+    usual_direction,
+    words_in,
+)
 from evalledger_schemas.audits import Finding
 from evalledger_schemas.base import Record
 from evalledger_schemas.levels import is_seed
@@ -23,17 +29,13 @@ from evalledger_schemas.numbers import Number
 from evalledger_schemas.records import NumberRecord
 
 ValueOf = Callable[[Stored[NumberRecord]], Number | None]
-_SENSES = {
-    "better": r"better|outperform\w*|improv\w+|beats?|surpass\w*|superior|stronger|ahead|gains?|more accurate",
-    "worse": r"worse|underperform\w*|inferior|weaker|behind|degrad\w+|less accurate",
-    "higher": r"higher|greater|larger|increas\w+|above|raises?",
-    "lower": r"lower\w*|smaller|reduc\w+|decreas\w+|below",
-}
-_SENSE = re.compile("|".join(rf"\b(?P<{sense}>{words})\b" for sense, words in _SENSES.items()), re.I)
 SIGNIFICANT = re.compile(
     r"(?i)(?P<denied>\b(?:no|not|never|nor|without)\s+(?:[a-z]+\s+){0,2}?|n't\s+(?:[a-z]+\s+)?|\bin|\bnon-?)?significant(?:ly)?\b"
 )
 _LEVEL = re.compile(r"(?:\bp\s*[<≤]|\u03b1\s*=)\s*(0?\.[0-9]+)")
+_OTHER_QUALITY = re.compile(r"ly\s+(?!differ)[a-z]+er\b")
+"""As in "significantly faster", which no score's test bears on."""
+_SIGNIFICANTLY = re.compile(r"(?i)\bsignificantly\s+\Z")
 _NEARBY = 40
 
 
@@ -81,7 +83,7 @@ class Claims:
                 topics = [record.metric or "", *filter(None, record.slice.values())]
                 names = words_in(*self._names((*record.runs, *record.against)), *topics)
                 plain = not record.slice and all(
-                    word in names or _SENSE.match(word) or word in ("not", "no", "difference")
+                    word in names or SENSE.match(word) or word in ("not", "no", "difference")
                     for word in words
                 )
                 if plain or all(map(sentence.mentions, topics)):
@@ -120,6 +122,8 @@ class Claims:
                         [other for other in line.entries.values() if other.shown not in traces],
                         higher=higher,
                     )
+                if declared_direction(line.label) == (not higher):
+                    problem = f"its label says that {'lower' if higher else 'higher'} is better"
                 if problem:
                     claimed = {"best": "the best", "second": "the second best", "tied": "tied with the best"}[
                         mark
@@ -163,20 +167,48 @@ class Claims:
                 if number.p < (level or 1 - number.uncertainty.confidence):
                     yield f"The text denies significance, but {stored.label} has p = {number.p:.2g}. Reword it."
                 continue
-            around = _SENSE.finditer(
+            around = SENSE.finditer(
                 text, max(first, phrase.start() - _NEARBY), min(last, phrase.end() + _NEARBY)
             )
             said = min(around, key=lambda word: abs(word.start() - phrase.end()), default=None)
+            if not said and _OTHER_QUALITY.match(text, phrase.end() - 2):
+                continue
             sense = str(said.lastgroup) if said else "different"
             rises = self._rises(sentence, stored, sense, said.start()) if said else None
             if problem := _contradiction(stored.label, number, sense, rises=rises, level=level):
                 yield problem
 
+    def between_cells(self, sentence: Sentence, new: Trace, old: Trace, said: re.Match[str]) -> str | None:
+        """What is wrong with "significantly better", said of two cells whose difference nobody recorded."""
+        from evalledger.statistics.rivals import Rivals, side_of
+
+        text, sense, numbers = sentence.surroundings.text, str(said.lastgroup), (new.number, old.number)
+        significantly = _SIGNIFICANTLY.search(text, sentence.span[0], said.start())
+        if sense not in ("better", "worse") or not significantly or not all(map(self._value_of, numbers)):
+            return None
+        reconstructor = Reconstructor(self._store)
+        try:
+            sides = [
+                side_of(self._runs.catalog, reconstructor.recompute(number, brief=True)) for number in numbers
+            ]
+            rivals = Rivals(reconstructor.runs, sides)
+            gain, test = sides[0].value - sides[1].value, rivals.test(*rivals.sides)
+        except InputError:  # they cannot be compared
+            return None
+        if not test or test.p is None:
+            return None
+        stated = _LEVEL.search(text, *sentence.span)
+        return _contradiction(
+            f"{new.label} minus {old.label}",
+            sides[0].number.model_copy(update={"value": gain, "p": test.p}),
+            sense,
+            rises=says_higher(sense, higher_is_better=self.direction(new.number)),
+            level=float(stated[1]) if stated else None,
+        )
+
     def _rises(self, sentence: Sentence, stored: Stored[NumberRecord], sense: str, at: int) -> bool | None:
         """Whether the sentence says that the difference is positive. None if that cannot be told."""
-        rises = {"higher": True, "lower": False}.get(sense)
-        if rises is None and (higher := self.direction(stored)) is not None:
-            rises = higher == (sense == "better")
+        rises = says_higher(sense, higher_is_better=self.direction(stored))
         new, old = self.sides(sentence, stored)
         if rises is None or not (new or old):
             return rises

@@ -12,7 +12,7 @@ from functools import cached_property
 
 from evalledger.trust.manuscripts.arithmetic import is_gain
 from evalledger.trust.manuscripts.tables import Entry, Line, Table
-from evalledger.trust.manuscripts.wording import declared_direction, usual_direction
+from evalledger.trust.manuscripts.wording import METRIC, declared_direction, usual_direction
 from evalledger_schemas.audits import Finding
 
 _BEST = (
@@ -192,8 +192,18 @@ def _best_reading(table: Table, mark: str) -> _Reading | None:
                 groups.setdefault((key(line), line.part), []).append(line)
             if (parting := tuple(map(tuple, groups.values()))) not in tried:
                 tried.add(parting)
-                readings += _readings(lines, parting, mark, cost + 0.2 * lines[0].is_row, several=several)
+                extra = 0.2 * lines[0].is_row + 2 * _SMALLER_READING * any(map(_are_unlike, parting))
+                readings += _readings(lines, parting, mark, cost + extra, several=several)
     return min(readings, key=lambda reading: reading.cost, default=None)
+
+
+def _are_unlike(rivals: Sequence[Line]) -> bool:
+    """Whether lines hold different metrics, as WER and BLEU do, and so hardly compete."""
+    kinds = [
+        (declared_direction(line.label), is_gain(line), *re.findall(METRIC, line.leaf.casefold()))
+        for line in rivals
+    ]
+    return len(set(kinds)) > 1 and (2 * kinds.count((None, False)) <= len(kinds) and not rivals[0].is_row)
 
 
 def _readings(

@@ -465,4 +465,6 @@ def _looks_like_result(match: re.Match[str], role: Role, before: str, after: str
     if "." in match["digits"] or role in ("p", "count", "whole"):
         return True
     counts = _COUNTED.match(after) and not before.endswith(" v ")  # the reference's size in an exported table
+    if before.endswith(" by ") and re.match(r"\s(?:percentage )?points\b", after):
+        return True
     return len(match["digits"]) > 1 and bool(counts or _SCORED.search(before))

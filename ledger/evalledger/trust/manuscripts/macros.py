@@ -16,7 +16,7 @@ from evalledger_schemas.numbers import Number, finite_ends
 from evalledger_schemas.options import MOST_DIGITS
 
 _SIGNS = re.compile(r"% evalledger macros, written by|(?<![^\r\n])\\evlnumber\{")
-_NUMBER = re.compile(r"\\evlnumber\{(.*)\}\{(evl:number:[0-9a-f]{32})\}\{(evl:release:[0-9a-f]{32})?\}%")
+_NUMBER = re.compile(r"\\evlnumber\{(.*)\}\{(evl:\w+:[0-9a-f]{32})\}\{(evl:release:[0-9a-f]{32})?\}%")
 
 Lines = list[tuple[int, str]]
 EVLIS_DEFINITION = r"\providecommand{\evlis}[3][]{#3}"

@@ -41,7 +41,7 @@ _MARKUP = re.compile(
     rf"(?P<binding>{_BINDING.pattern})|(?P<cell></?t[dh]\b[^<>]{{0,500}}>|<br ?/?>)|(?P<lowered><sub>)"
     r"|(?P<raised><sup\b[^<>]{0,500}>|(?<=(?<![0-9.])(?<!\*\*)10)\*\*(?=\(?[-−]?[0-9]))"
     r"|(?P<times>(?<=[0-9)]) ?\\?\* ?(?=10(?:\^|\*\*|<sup|⁻)))"
-    r"|</?(?:b|i|u|em|strong|span|mark|su[pb])\b[^<>]{0,500}>|(?P<entity>&#?\w{1,30};)"
+    r"|</?(?:b|i|u|em|strong|small|span|mark|su[pb])\b[^<>]{0,500}>|(?P<entity>&#?\w{1,30};)"
     r"|\\(?P<command>[A-Za-z]+|[%,;!])|\\(?=[^\w\s])|[*`${}]|(?<![^\W_])_|_(?![^\W_])",
     re.DOTALL,
 )

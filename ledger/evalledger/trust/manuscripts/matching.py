@@ -9,11 +9,12 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 
 import numpy as np
 
+from evalledger.errors import listing, notices
 from evalledger.store import Stored
 from evalledger.trust.manuscripts.arithmetic import is_average, is_gain
 from evalledger.trust.manuscripts.candidates import SURE, Candidate, Candidates, Indices, Scores, label_words
@@ -135,6 +136,38 @@ class TableMatch:
                 and (cell.agrees or self._is_expected(cell))
             ):
                 yield from self._trace(cell)
+        yield from self._misnamed()
+
+    def _misnamed(self) -> Iterator[Finding]:
+        """Find the lines whose label is plainly another model's or metric's, and note those placed by value."""
+        guesses = []
+        for line in self._scores:
+            if not (
+                cells := [cell for cell in self._on(line) if cell.agrees and cell.entry.shown in self.traces]
+            ):
+                continue
+            found = [self._candidates.all[cell.chosen[0]] for cell in cells]
+            words = [
+                word for word in label_words(line.leaf.partition("(")[0]) if word.isalpha() and word != "ours"
+            ]
+            if (name := found[0].contradicts(line.leaf)) and all(
+                other.contradicts(line.leaf) for other in found
+            ):
+                for shown in (cell.entry.shown for cell in cells):
+                    self.traces[shown] = replace(self.traces[shown], agrees=False)
+                yield cells[0].entry.shown.error(
+                    "mislabelled",
+                    f"The values of {line.leaf!r} are those of {name!r}. Correct the label or the values.",
+                )
+            elif words_in(line.leaf) and not all(
+                self._candidates.matches(word)[cells[0].chosen[0]] for word in words
+            ):
+                guesses.append(f"{line.leaf!r} (as {found[0].label})")
+        if guesses:
+            notices.warning(
+                f"{self._table.where}: the ledger lacks a word of these labels, so their values placed them: "
+                f"{listing(guesses, 3)}."
+            )
 
     def _choose(self) -> None:
         entries = self._table.entries

@@ -3,18 +3,35 @@
 A figure is an error only where its sentence names the row and the column, and nothing else in the paper explains it.
 """
 
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from itertools import combinations
+from itertools import combinations, islice
 
-from evalledger.trust.manuscripts.arithmetic import GAINS, Expected, difference, relative_gain
+from evalledger.trust.manuscripts.arithmetic import (
+    GAINS,
+    Expected,
+    Form,
+    difference,
+    is_average,
+    is_gain,
+    ratio,
+    relative_gain,
+)
 from evalledger.trust.manuscripts.candidates import SURE, label_words, likeness
 from evalledger.trust.manuscripts.figures import Occurrence
 from evalledger.trust.manuscripts.matching import Trace
 from evalledger.trust.manuscripts.tables import Entry, Line, Table
-from evalledger.trust.manuscripts.wording import Span, Surroundings, usual_direction, words_in
+from evalledger.trust.manuscripts.wording import (
+    SENSE,
+    Span,
+    Surroundings,
+    says_higher,
+    usual_direction,
+    words_in,
+)
 from evalledger_schemas.audits import Finding
 from evalledger_schemas.numbers import Number
 
@@ -31,7 +48,7 @@ _ATTAINS = re.compile(
     r"(?i)\b(?:reach|achiev|obtain|attain|scor|get|got|yield|ha[sd]\b|is\b|was\b|record|deliver)|\A\W*\Z"
 )
 _COMPARES = re.compile(
-    r"(?i)\b(?:by|than|from|over|versus|vs|compared|outperform\w*|improv\w+|gain|drop\w*|respectively)\b"
+    r"(?i)\b(?:by|than|from|over|versus|vs|compared|outperform\w*|improv\w+|gain|drop\w*)\b"
 )
 _BEFORE_GAIN = re.compile(
     r"(?i)(?:\bby|\b(?:gain|improvement|increase|decrease|reduction|drop|margin|gap|difference)s? of)\s+(?:an? )?\Z"
@@ -39,6 +56,30 @@ _BEFORE_GAIN = re.compile(
 _AFTER_GAIN = re.compile(
     r"(?i)\s*(?:(?:percentage )?points?|pp|×|x)?\s*(?:absolute|relative)?\s*"
     r"(?:improvement|gain|increase|decrease|reduction|drop|higher|lower|better|worse|ahead|behind)\b"
+)
+_IN_POINTS = re.compile(
+    r"(?i)[\s-]*(?:(?:percentage|absolute|[A-Z][\w-]*)[ -])?(?:points?|pts|pp|absolute)\b"
+)
+_TIMES = re.compile(r"\s*(?:×|x\b|times\b|-fold)")
+_RELATIVE = re.compile(r"\s*\(?(?:relative(?:ly)?\b(?! to)|rel\.)")
+_LISTED = re.compile(r"\s*(?:points?)?(?:,|,? and)\s+")
+_VERSUS = re.compile(r"\s*(?:vs\.?|versus|to|→)\s*")
+_OWNER = re.compile(r"\s*(?:for|by|of|with)\s+(?:the\s+)?")
+_CONTRAST = re.compile(r"\b(?:compared \w+|vs\.?|versus|against|and)\s+\Z")
+_OBJECT = re.compile(
+    r"(?i)\b(?:unlike|like|from|than|to|over|against|versus|vs\.?|compared with)\s+(?:the\s+)?\Z"
+)
+_CONDITION = re.compile(
+    r"(?i)\b(?:with(?:out)?|w/o?|using|when|under|after|if|removing|adding|replacing)(?:[ -]+[^\W_]+){1,3}"
+)
+_SENTENCE_WORDS = words_in(
+    "respectively relative absolute reduces reduced reduction lowers raises increases decreases improvement gain gains"
+    " margin drops trails surpasses exceeds baseline strongest new state art approach proposed performance accuracy"
+)
+"""They speak of a table's figures, and name no condition."""
+_UNSURE = re.compile(
+    r"(?i)\b(?:not|no|never|neither|whether|if|but|while|whereas|except|although|though|both|would|could|may|might"
+    r"|(?:outperformed|beaten|surpassed|improved)(?: \w+)? by(?! [0-9]))\b|n't|\?"
 )
 _BEST_RIVAL = re.compile(r"(?i)\b(?:best|strongest|second|runner-up|previous state)\b")
 _FROM, _TO = re.compile(r"(?i)\bfrom\s+\Z"), re.compile(r"\s*to\s+")
@@ -48,7 +89,7 @@ _EVALUATED = re.compile(
 )
 _OTHER_COUNT = re.compile(
     r"(?i)\b(?:train\w*|fine-?tun\w+|each|per|subset|sampled?|random\w*|pilot"
-    r"|remaining|other|out of|of the|only|fail\w*)\b"
+    r"|remaining|other|out of|of the|only|fail\w*|inspect\w*|manual\w*|annotat\w+|total|combined|altogether)\b"
 )
 
 
@@ -91,7 +132,7 @@ class Sentence:
         if label not in self._mentions:
             typed, is_ours = _spoken(label)
             words, count, found = self._words, len(typed), []
-            if typed and (typed[-1] in self._text_folded or typed[-1] == "no"):
+            if typed and (typed[-1] in self._text_folded or typed[-1] in ("no", "avg")):
                 found = [
                     (words[at][1][0], words[at + count - 1][1][1])
                     for at in self._starts.get(typed[0][0], ())
@@ -102,6 +143,23 @@ class Sentence:
                 found + [span for word, span in words if word in _OURS] if is_ours else found
             )
         return self._mentions[label]
+
+    def between(self, first: Occurrence, second: Occurrence) -> str:
+        """Its text from one figure to another."""
+        return self.surroundings.text[first.figure.span[1] : second.figure.span[0]]
+
+    def run_of(self, shown: Occurrence, joint: re.Pattern[str]) -> list[Occurrence]:
+        """A figure with the results that are joined to it, as in "1.4 and 6.5"."""
+        runs: list[list[Occurrence]] = [[]]
+        for found in (found for found in self.figures if found.is_result or found is shown):
+            if runs[-1] and not joint.fullmatch(self.between(runs[-1][-1], found)):
+                runs.append([])
+            runs[-1].append(found)
+        return next(run for run in runs if shown in run)
+
+    def is_object(self, span: Span) -> bool:
+        """Whether a name is what something else is compared with."""
+        return bool(_OBJECT.search(self.surroundings.text, max(self.span[0], span[0] - 30), span[0]))
 
     def before(self, shown: Occurrence) -> str:
         """Its text up to a figure."""
@@ -121,6 +179,8 @@ def _spoken(label: str) -> tuple[tuple[str, ...], bool]:
 
 
 def _stands_for(typed: str, word: str) -> bool:
+    if typed in ("avg", "ave"):
+        typed = "average"
     return typed == word or (word.startswith(typed) and likeness(typed, word) >= SURE)
 
 
@@ -172,6 +232,42 @@ class _View:
     def cells(self, subject: Line) -> list[Entry]:
         return [entry for topic, entry in subject.entries.items() if not self.topics or topic in self.topics]
 
+    def at(self, sentence: Sentence, shown: Occurrence) -> "_View":
+        """With the one topic or subject that a figure's place in a list, or its clause, gives it."""
+        places = {line: sentence.mentions(line.leaf) for line in self.topics}
+        listed = sentence.run_of(shown, _LISTED)
+        if len(listed) > 1 and len(self.topics) == len(listed) and all(places.values()):
+            return replace(self, topics=[sorted(places, key=places.__getitem__)[listed.index(shown)]])
+        if len(listed) > 1 and len(self.subjects) == len(listed) and len(self.topics) == 1:
+            subject = sorted(self.subjects, key=self.subjects.__getitem__)[listed.index(shown)]
+            alone = replace(self, subjects={subject: self.subjects[subject]})
+            return self if _COMPARES.search(sentence.text) else alone
+        first, last = sentence.surroundings.clause(sentence.span, shown.figure.span[0])
+        near = [line for line, spans in places.items() if any(first <= start < last for start, _ in spans)]
+        return replace(self, topics=near) if len(listed) == len(near) == 1 else self
+
+    def sides(self, sentence: Sentence) -> tuple[Line, Line, re.Match[str]] | None:
+        """Who is compared with whom, and by which word, as in "Big outperforms Base"."""
+        said = list(SENSE.finditer(sentence.surroundings.text, *sentence.span))
+        if len(self.subjects) != 2 or not said or _UNSURE.search(sentence.text):
+            return None
+        acting = [
+            line
+            for line, spans in self.subjects.items()
+            if any(span[1] <= said[0].start() and not sentence.is_object(span) for span in spans)
+        ]
+        if len(acting) != 1:
+            return None
+        return acting[0], next(line for line in self.subjects if line is not acting[0]), said[0]
+
+    def direction(self, topic: Line) -> bool | None:
+        """Whether higher is better, as a topic's label says, or else its bold."""
+        if (usual := usual_direction(topic.label)) is not None:
+            return usual
+        values = [entry.shown.value for entry in topic.entries.values()]
+        bold = {entry.shown.value for entry in topic.entries.values() if "bold" in entry.shown.marks}
+        return True if bold == {max(values)} else False if bold == {min(values)} else None
+
     def pairs(self, *, with_best: bool, anywhere: bool = False) -> Iterator[tuple[Entry, Entry]]:
         """The cells of two named subjects under one topic, or of one and its best rival."""
         for subject in self.subjects:
@@ -205,13 +301,38 @@ def _repeats(shown: Occurrence, cell: Occurrence) -> bool:
     )
 
 
-def _gains(new: Occurrence, old: Occurrence) -> Iterator[Expected]:
-    return filter(None, (form(a, b) for a, b in ((new, old), (old, new)) for _, form in GAINS))
+def _forms(sentence: Sentence, shown: Occurrence) -> list[Form]:
+    """The kinds of gain that a figure's unit allows. A list has its unit at the end."""
+    after, forms = sentence.after(sentence.run_of(shown, _LISTED)[-1]), [form for _, form in GAINS]
+    if _TIMES.match(after):
+        return [ratio]
+    if _RELATIVE.match(after):
+        return [relative_gain]
+    unfit = (ratio, relative_gain) if _IN_POINTS.match(after) else (ratio,) * ("%" in shown.figure.text)
+    return [form for form in forms if form not in unfit]
 
 
-def _is_gain_of(shown: Occurrence, pairs: Iterable[tuple[Occurrence, Occurrence]]) -> bool:
-    few = (pair for pair, _ in zip(pairs, range(_MOST_PAIRS), strict=False))
-    return any(not expected.miss(shown, signed=False) for pair in few for expected in _gains(*pair))
+def _gains(new: Occurrence, old: Occurrence, forms: Sequence[Form]) -> Iterator[Expected]:
+    return filter(None, (form(a, b) for a, b in ((new, old), (old, new)) for form in forms))
+
+
+def _is_gain_of(
+    shown: Occurrence, pairs: Iterable[tuple[Occurrence, Occurrence]], forms: Sequence[Form]
+) -> bool:
+    few = islice(pairs, _MOST_PAIRS)
+    return any(not expected.miss(shown, signed=False) for pair in few for expected in _gains(*pair, forms))
+
+
+def compared_cells(
+    sentence: Sentence, tables: Sequence[Table]
+) -> Iterator[tuple[Entry, Entry, re.Match[str]]]:
+    """The two cells that a sentence compares under each topic that it names, with the word that compares them."""
+    for view in _views(sentence, tables):
+        if (sides := view.sides(sentence)) and not _has_condition(sentence, view.table):
+            new, old, said = sides
+            for topic in view.topics:
+                if new in topic.entries and old in topic.entries:
+                    yield topic.entries[new], topic.entries[old], said
 
 
 def _shown(pairs: Iterable[tuple[Entry, Entry]]) -> Iterator[tuple[Occurrence, Occurrence]]:
@@ -243,7 +364,8 @@ class ProseCheck:
         gains = [
             shown
             for shown in figures
-            if _BEFORE_GAIN.search(sentence.before(shown)[-60:])
+            for listed in [sentence.run_of(shown, _LISTED)]
+            if _BEFORE_GAIN.search(sentence.before(listed[0])[-60:])
             or _AFTER_GAIN.match(sentence.after(shown))
             or shown.figure.text.startswith("+")
         ]
@@ -275,7 +397,7 @@ class ProseCheck:
             entry
             for view, cell in meant
             for line in (cell.row, cell.column)
-            if line not in view.subjects
+            if line not in view.subjects or _is_plain(sentence, view.table)
             for entry in line.entries.values()
         }
         named = (
@@ -288,14 +410,22 @@ class ProseCheck:
         if any(_repeats(shown, cell.shown) for cell in named if cell not in rivals):
             shown.note("consistent")
             return None
-        elsewhere = (entry for table in self._tables for entry in table.entries if entry not in rivals)
+        # Where every word of the sentence is the table's, its other cells explain nothing.
+        plain = {view.table for view, _ in meant if _is_plain(sentence, view.table)}
+        elsewhere = (
+            entry
+            for table in self._tables
+            if table not in plain
+            for entry in table.entries
+            if entry not in rivals
+        )
         if not meant or any(shown.value == entry.shown.value for entry in elsewhere):
             return None
         for view, cell in meant:
             swapped = any(_repeats(shown, rival.shown) for rival in rivals)
             alike = shown.slack == cell.shown.slack and (swapped or _is_slip(shown, cell.shown))
-            if alike or (
-                _is_plain(sentence, view.table) and 0.5 < abs(shown.value) / (abs(cell.shown.value) or 1) < 2
+            if (alike and not _has_condition(sentence, view.table)) or (
+                view.table in plain and 0.5 < abs(shown.value) / (abs(cell.shown.value) or 1) < 2
             ):
                 return (
                     f"The text says {shown.figure.text}, but the table at {view.table.where} gives "
@@ -306,55 +436,92 @@ class ProseCheck:
     def _gain(
         self, sentence: Sentence, shown: Occurrence, views: list[_View], others: list[Occurrence], gains: int
     ) -> str | None:
-        with_best = bool(_BEST_RIVAL.search(sentence.text))
-        if _is_gain_of(shown, combinations(others, 2)) or any(
-            _is_gain_of(shown, _shown(view.pairs(with_best=with_best)))
+        with_best, forms = bool(_BEST_RIVAL.search(sentence.text)), _forms(sentence, shown)
+        plain = {view.table for view in views if _is_plain(sentence, view.table)}
+        views = [view.at(sentence, shown) if view.table in plain else view for view in views]
+        fitting = [
+            view
             for view in views
-            if view.topics or len(view.subjects) == 2
-        ):
+            if (view.topics or len(view.subjects) == 2)
+            and _is_gain_of(shown, _shown(view.pairs(with_best=with_best)), forms)
+        ]
+        if fitting or _is_gain_of(shown, combinations(others, 2), forms):
             shown.note("consistent")
-            return None
+            turned = [_turned(sentence, shown, view, forms) for view in fitting]
+            return turned[0] if turned and all(turned) else None
         typed = (
             found
             for table in self._tables
             for entry in table.entries
             for found in (entry.shown, *entry.notes)
+            if table not in plain or found is not entry.shown or is_gain(entry.row) or is_gain(entry.column)
         )
-        if _SUMMED_UP.search(sentence.text) or any(
-            abs(found.value) == abs(shown.value) and found.slack == shown.slack for found in typed
-        ):
+        if any(abs(found.value) == abs(shown.value) and found.slack == shown.slack for found in typed):
             return None
-        if gains == 1 and len(others) == 2 and _FROM.search(sentence.before(others[0])):
-            between = sentence.surroundings.text[others[0].figure.span[1] : others[1].figure.span[0]]
-            if _TO.fullmatch(between):
-                return _wrong_gain(shown, others[1], others[0], "")
+        if _SUMMED_UP.search(sentence.text):  # the mean of relative gains is not that of the means
+            views = [
+                view
+                for view in views
+                if relative_gain not in forms and all(map(is_average, view.topics)) and view.table in plain
+            ]
+        elif (
+            gains == 1
+            and len(others) == 2
+            and _FROM.search(sentence.before(others[0]))
+            and _TO.fullmatch(sentence.between(*others))
+        ):
+            return _wrong_gain(shown, others[1], others[0], "")
         meant = [
             (view, pair)
             for view in views
             for pairs in [list(view.pairs(with_best=with_best and len(view.subjects) == 1))]
             if view.topics and len(pairs) <= 2 * gains
+            if not _has_condition(sentence, view.table) and not _is_of_something_else(sentence, shown, view)
             for pair in pairs
         ]
         if not meant:
             return None
-        view, (new, old) = min(meant, key=lambda found: _distance(shown, *found[1]))
+        view, (new, old) = min(meant, key=lambda found: _distance(shown, *found[1], forms))
         elsewhere = (
             other.pairs(with_best=with_best, anywhere=True)
             for other in views
             if other.table is not view.table
         )
-        if any(_is_gain_of(shown, _shown(pairs)) for pairs in elsewhere):
+        if any(_is_gain_of(shown, _shown(pairs), forms) for pairs in elsewhere):
             return None
-        if _distance(shown, new, old) > 0.3 * abs(shown.value) and not _is_plain(sentence, view.table):
+        if _distance(shown, new, old, forms) > 0.3 * abs(shown.value) and view.table not in plain:
             return None
-        return _wrong_gain(
-            shown, new.shown, old.shown, f" ({new}, and {old}, in the table at {view.table.where})"
+        if (sides := view.sides(sentence)) and sides[0] in (old.row, old.column):
+            new, old = old, new
+        return _wrong_gain(shown, new.shown, old.shown, _origin(new, old, view))
+
+
+def _origin(new: Entry, old: Entry, view: _View) -> str:
+    return f" ({new}, and {old}, in the table at {view.table.where})"
+
+
+def _turned(sentence: Sentence, shown: Occurrence, view: _View, forms: Sequence[Form]) -> str | None:
+    """What is wrong with a gain of the right size: it names the wrong winner, or is relative to the wrong side."""
+    if len(view.topics) != 1 or not (sides := view.sides(sentence)) or not _is_plain(sentence, view.table):
+        return None
+    topic, said = view.topics[0], sides[2]
+    new, old = topic.entries[sides[0]], topic.entries[sides[1]]
+    rises = says_higher(str(said.lastgroup), higher_is_better=view.direction(topic))
+    if rises is not None and shown.value > 0 and rises != (new.shown.value > old.shown.value):
+        return (
+            f'The text says "{said[0]}", but {new} is {new.shown.figure.text} and {old} is {old.shown.figure.text}, '
+            f"in the table at {view.table.where}. Correct one of them."
         )
+    gains = (form(new.shown, old.shown) for form in forms)
+    if ratio not in forms and all(gain.miss(shown, signed=False) for gain in gains if gain):
+        return _wrong_gain(shown, new.shown, old.shown, _origin(new, old, view))
+    return None
 
 
-def _distance(shown: Occurrence, new: Entry, old: Entry) -> float:
+def _distance(shown: Occurrence, new: Entry, old: Entry, forms: Sequence[Form]) -> float:
     """How far a figure is from the nearest gain between two cells."""
-    return min(abs(abs(found.value) - abs(shown.value)) for found in _gains(new.shown, old.shown))
+    gains = _gains(new.shown, old.shown, forms)
+    return min((abs(abs(found.value) - abs(shown.value)) for found in gains), default=math.inf)
 
 
 def _wrong_gain(shown: Occurrence, new: Occurrence, old: Occurrence, origin: str) -> str:
@@ -370,29 +537,53 @@ def _wrong_gain(shown: Occurrence, new: Occurrence, old: Occurrence, origin: str
 
 def _attributed(sentence: Sentence, shown: Occurrence, view: _View) -> Entry | None:
     """The cell that a figure is said to be, as in "Base reaches an accuracy of 65.2"."""
-    at = shown.figure.span[0]
-    earlier = [(span[1], line) for line, spans in view.subjects.items() for span in spans if span[1] <= at]
-    if not earlier or not view.topics:
+    view, text = view.at(sentence, shown), sentence.surroundings.text
+    if len(view.topics) != 1:
         return None
-    end = max(end for end, _ in earlier)
-    subjects, topics = [line for place, line in earlier if place == end], view.topics
-    between = sentence.surroundings.text[end:at]
-    if len(topics) > 1:
-        first, last = sentence.surroundings.clause(sentence.span, at)
-        topics = [
-            line for line in topics if any(first <= start < last for start, _ in sentence.mentions(line.leaf))
+    cells, listed = view.topics[0].entries, sentence.run_of(shown, _LISTED)
+    if len(pair := sentence.run_of(shown, _VERSUS)) == 2:
+        return _other_of_pair(sentence, shown, pair, view)
+    if owner := _OWNER.match(text, shown.figure.span[1]):
+        owners = [
+            line for line, spans in view.subjects.items() if any(start == owner.end() for start, _ in spans)
         ]
+        if len(owners) == len(listed) == 1 and _CONTRAST.search(sentence.before(shown)):
+            return cells.get(owners[0])
+    at = listed[0].figure.span[0]
+    earlier = [(span, line) for line, spans in view.subjects.items() for span in spans if span[1] <= at]
+    if not earlier:
+        return None
+    end = max(span[1] for span, _ in earlier)
+    subjects = [(span, line) for span, line in earlier if span[1] == end]
+    between = text[end:at]
+    # A second figure is the same subject's only under a topic of its own.
     interrupted = any(end <= other.figure.span[0] < at and other.is_result for other in sentence.figures)
-    listed = "respectively" in sentence.text or _COMPARES.search(between) or not _ATTAINS.search(between)
+    first, last = sentence.surroundings.clause(sentence.span, at)
+    topical = any(first <= start < last for start, _ in sentence.mentions(view.topics[0].leaf))
     if (
-        len(subjects) != 1
-        or len(topics) != 1
-        or listed
-        or (interrupted and len(view.topics) == 1)
+        len({line for _, line in subjects}) != 1
+        or _COMPARES.search(between)
+        or not _ATTAINS.search(between)
+        or (sentence.is_object(subjects[0][0]) and between.strip(" ("))
+        or (len(listed) > 1) != ("respectively" in sentence.text)
+        or (len(listed) > 1 and len(view.subjects) > 1)
+        or (interrupted and not topical)
         or len(between) > 80
     ):
         return None
-    return subjects[0].entries.get(topics[0])
+    return cells.get(subjects[0][1])
+
+
+def _other_of_pair(
+    sentence: Sentence, shown: Occurrence, pair: list[Occurrence], view: _View
+) -> Entry | None:
+    """The cell of one figure in "71.3 vs. 64.8" or "from 12.0 to 9.6", where the other figure is its rival's."""
+    other, cells = pair[pair[0] is shown], view.topics[0].entries
+    rivals = [line for line, cell in cells.items() if _repeats(other, cell.shown)]
+    left = [line for line in view.subjects if line not in rivals]
+    is_change = shown is pair[1] and _FROM.search(sentence.before(other)) and len(view.subjects) == 1
+    fits = len(left) == 1 and rivals and (is_change or len(view.subjects) == 2)
+    return cells.get(left[0]) if fits and not _SUMMED_UP.search(sentence.text) else None
 
 
 def _is_slip(shown: Occurrence, cell: Occurrence) -> bool:
@@ -403,24 +594,45 @@ def _is_slip(shown: Occurrence, cell: Occurrence) -> bool:
     )
 
 
+def _foreign(sentence: Sentence, table: Table, span: Span) -> bool:
+    """Whether a part of a sentence has a word that could name a condition which the table does not."""
+    return not all(
+        any(_stands_for(label, word) for label in table.words)
+        for word in sentence.surroundings.words(span) - _SENTENCE_WORDS
+    )
+
+
 def _is_plain(sentence: Sentence, table: Table) -> bool:
-    """Whether a sentence has no word that could name a condition which the table does not."""
-    known = words_in(table.caption, *(line.label for line in (*table.rows, *table.columns)))
-    return all(
-        any(_stands_for(label, word) for label in known)
-        for word in sentence.surroundings.words(sentence.span)
+    return not _foreign(sentence, table, sentence.span)
+
+
+def _has_condition(sentence: Sentence, table: Table) -> bool:
+    """Whether it says something like "without retrieval", which the table does not."""
+    found = _CONDITION.finditer(sentence.surroundings.text, *sentence.span)
+    return any(
+        _foreign(sentence, table, (match.start() + len(match[0].split()[0]), match.end())) for match in found
+    )
+
+
+def _is_of_something_else(sentence: Sentence, shown: Occurrence, view: _View) -> bool:
+    """Whether a gain's clause names nothing of the table, but something else, as "and cuts latency by 7.5%" does."""
+    first, last = sentence.surroundings.clause(sentence.span, shown.figure.span[0])
+    spans = (span for line in (*view.subjects, *view.topics) for span in sentence.mentions(line.leaf))
+    return not any(first <= start < last for start, _ in spans) and _foreign(
+        sentence, view.table, (first, last)
     )
 
 
 def count_findings(
     sentence: Sentence,
-    numbers: Sequence[tuple[Trace, Number]],
+    numbers: Sequence[tuple[Trace, Number, tuple[str, ...]]],
     traces: dict[Occurrence, Trace],
     known: Callable[[str], set[int]],
 ) -> Iterator[Finding]:
     """Check figures such as the 200 of "200 subjects" against the units of the numbers that the paper cites.
 
-    `known` gives every count of a level that the ledger has, which a sentence may also mean.
+    Each comes with the names of its datasets. `known` gives every count of a level that the ledger has,
+    which a sentence may also mean.
     """
     for shown in sentence.figures:
         noun = _COUNTED.match(sentence.after(shown))
@@ -434,20 +646,26 @@ def count_findings(
         ):
             continue
         level = noun[1].casefold()
-        counts = [
-            (trace, name, count)
-            for trace, number in numbers
+        first, last = sentence.surroundings.clause(sentence.span, shown.figure.span[0])
+        cited = [
+            (
+                trace,
+                name,
+                count,
+                any(first <= at < last for text in datasets for at, _ in sentence.mentions(text)),
+            )
+            for trace, number, datasets in numbers
             for name, count in number.counts.items()
             if level in (f"{(stem := name.removesuffix('_id'))}s", f"{stem}es", f"{stem[:-1]}ies")
         ]
-        if not counts:
+        if not (counts := [found for found in cited if found[3]] or cited):
             continue
-        trace, name, count = next((found for found in counts if found[2] == shown.value), counts[0])
+        trace, name, count, _ = next((found for found in counts if found[2] == shown.value), counts[0])
         beside = any(other in traces for other in sentence.figures)
         if count == shown.value:
             traces[shown] = Trace(trace.number, trace.label, f"count of {name}")
         elif (
-            shown.value not in known(name)
+            (shown.value not in known(name) or any(found[2] == shown.value for found in cited))
             and (beside or _EVALUATED.search(sentence.text))
             and not (_OTHER_COUNT.search(sentence.text) or _HEDGE.search(sentence.before(shown)[-30:]))
         ):

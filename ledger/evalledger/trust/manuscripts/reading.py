@@ -16,7 +16,7 @@ MOST_BYTES = 10 * 2**20
 MOST_DEPTH = 30
 _LANGUAGES: dict[str, Literal["latex", "markdown"]] = {
     **dict.fromkeys((".tex", ".ltx", ".latex", ".sty"), "latex"),
-    **dict.fromkeys((".md", ".markdown", ".qmd", ".rmd"), "markdown"),
+    **dict.fromkeys((".md", ".markdown", ".qmd", ".rmd", ".html"), "markdown"),
 }
 
 

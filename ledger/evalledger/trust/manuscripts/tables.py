@@ -84,6 +84,11 @@ class Table:
         """Its values, row by row."""
         return [entry for row in self.rows for entry in row.entries.values()]
 
+    @cached_property
+    def words(self) -> frozenset[str]:
+        """Those of its caption and labels."""
+        return words_in(self.caption, *(line.label for line in (*self.rows, *self.columns)))
+
     @property
     def axes(self) -> tuple[tuple[list[Line], list[Line]], ...]:
         """Its columns with the rows that cross them, and then the other way round."""

@@ -41,6 +41,14 @@ _DIRECTIONS = {
     ),
     True: re.compile(rf"(?i)\b(?:{_HIGHER})\b"),
 }
+_SENSES = {
+    "better": r"better|outperform\w*|improv\w+|beats?|surpass\w*|superior|stronger|ahead|gains?|more accurate",
+    "worse": r"worse|underperform\w*|inferior|weaker|behind|trails?|degrad\w+|less accurate",
+    "higher": r"higher|greater|larger|increas\w+|above|raises?",
+    "lower": r"lower\w*|smaller|reduc\w+|decreas\w+|below",
+}
+SENSE = re.compile("|".join(rf"\b(?P<{sense}>{words})\b" for sense, words in _SENSES.items()), re.I)
+"""Matches a word that compares two things. Its group says how."""
 _NEUTRAL_WORDS = """
     an the this that these its it we our their is are was were be been has have had of on in at to from by for with
     as and or but while whereas against versus vs than compared which only about over under between now also overall
@@ -66,6 +74,13 @@ def usual_direction(label: str) -> bool | None:
     if (declared := declared_direction(label)) is not None:
         return declared
     return next((higher for higher, pattern in _DIRECTIONS.items() if pattern.search(label)), None)
+
+
+def says_higher(sense: str, *, higher_is_better: bool | None) -> bool | None:
+    """Whether a `SENSE` puts its subject's value above the other. None if that depends on an unknown direction."""
+    if sense in ("higher", "lower"):
+        return sense == "higher"
+    return None if higher_is_better is None else higher_is_better == (sense == "better")
 
 
 def words_in(*texts: str) -> frozenset[str]:
