@@ -376,3 +376,14 @@ def test_a_difference_within_a_computed_slice_has_a_query(study):
     study.compare("runs/a", "runs/b", by="early=CAST(item AS INTEGER) < 8", name="step/{early}")
     for name, rows in (("step/true", slice(8)), ("step/false", slice(8, None))):
         assert duckdb.sql(study.explain_sql(name)).fetchall()[0][0] == pytest.approx((Y - X)[rows].mean())
+
+
+def test_a_paper_cites_a_published_value_by_macro(study, evl, tmp_path):
+    (tmp_path / "prior.csv").write_text("method,score\nPrior,0.9\n")
+    evl("import", "--claims", tmp_path / "prior.csv")
+    evl("export", "tex", "-o", tmp_path / "numbers.tex")
+    (paper := tmp_path / "paper.tex").write_text(
+        r"\documentclass{article}\input{numbers}\begin{document}\evl{published/prior/Prior/score}\end{document}"
+    )
+    audit = study.audit(paper)
+    assert audit.ok and len(audit.numbers) == 1
