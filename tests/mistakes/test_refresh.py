@@ -357,3 +357,21 @@ def test_a_table_that_averages_named_and_nameless_numbers_follows_a_new_evaluato
     score("judge@2", 0.5)
     assert ledger.refresh().left == ()
     assert ledger.table("results").rows[0].cells[-1].value == pytest.approx(0.55)
+
+
+def test_a_corrected_difference_waits_until_the_same_people_have_labelled_both_sides(ledger):
+    def score(kind, model, evaluator, step):
+        items = np.arange(0, 40, step)
+        table = {"item": items, "score": np.random.default_rng(list(evaluator.encode())).random(len(items))}
+        name = f"{kind}/{model}"
+        ledger.record(table, name=name, levels="item", checkpoint=model, evaluator=evaluator, supersede=True)
+
+    for model in "ab":
+        score("judge", model, "llm", 1)
+        score("human", model, "panel", 2)
+    ledger.report("judge/*", corrected_by="human/*", name="n/{checkpoint}")
+    ledger.compare("n/a", "n/b", name="gain")
+    score("human", "a", "crowd", 2)
+    assert [record.name for record in ledger.refresh().left] == ["gain"]
+    score("human", "b", "crowd", 2)
+    assert {number.name: number.new.value for number in ledger.refresh().numbers}["gain"] == pytest.approx(0)

@@ -262,8 +262,12 @@ class _Refresh:
             )
 
         def evaluators(side: str) -> Hashable:
-            runs = (catalog.get(run, Run).record for run in self._runs_of(catalog.get(side, Record)))
-            return frozenset(record_content(catalog, run.evaluator) for run in runs)
+            """Those of its runs, and of the runs that it is measured against, such as people's labels."""
+            stored = catalog.get(side, Record)
+            return tuple(
+                frozenset(record_content(catalog, catalog.get(run, Run).record.evaluator) for run in runs)
+                for runs in (self._runs_of(stored), getattr(stored.record, "against", ()))
+            )
 
         for together in () if statistic_of(record).is_aggregate else grouped(sides, evaluators).values():
             if len(apart := grouped((ids[side] for side in together), evaluators)) > 1:
