@@ -223,6 +223,40 @@ def test_unlike_runs_stack_as_in_evl_sql(ledger):
     )
 
 
+def test_a_column_of_any_name_hides_no_score(ledger):
+    record(ledger, "first")
+    row = {"item": "1", "area": 2.5} | dict.fromkeys(("cells", "runs", "listed", "row", "path"), 7)
+    ledger.record([row], name="r", levels=["item"], metrics=["area"])
+    assert plain(ledger.path, "SELECT value, missing FROM observations WHERE run = 'r'") == [(2.5, None)]
+
+
+@pytest.mark.parametrize("text_first", [True, False])
+def test_numbers_stay_numbers_though_the_column_is_text_in_another_run(ledger, text_first):
+    def add(name, seeds, **options):
+        rows = [{"item": item, "score": 1, "seed": seed} for item, seed in enumerate(seeds)]
+        return ledger.record(rows, name=name, levels=["item"], metrics=["score"], **options).runs[0].id
+
+    def largest(name):
+        return plain(ledger.path, f"SELECT max(seed) FROM rows_of('{name}')")[0][0]
+
+    record(ledger, "first")
+    pairs = [("text", ["x", "y"]), ("numbers", [9, 12])]
+    ids = {name: add(name, seeds) for name, seeds in (pairs if text_first else reversed(pairs))}
+    assert (largest("numbers"), largest("text")) == (12, "y")
+    add("numbers", ["z"], supersede=True)
+    assert (largest("numbers"), largest(ids["numbers"])) == ("z", 12)
+    assert ledger.verify().findings == ()
+
+
+def test_runs_and_numbers_show_a_retraction_of_what_they_rest_on(ledger):
+    for name in ("a", "b"):
+        ledger.record([{"item": 1, "score": 1}], name=name, levels=["item"], evaluator=f"{name}@1")
+        ledger.report(name, name=f"n/{name}")
+    ledger.retract("a@1", reason="It read frames as BGR")
+    for table in ("runs", "numbers"):
+        assert plain(ledger.path, f"SELECT retracted FROM {table}") == [(True,), (False,)]
+
+
 def test_a_missing_file_is_an_error_and_no_smaller_table(ledger):
     record(ledger, "a", 0), record(ledger, "b", 1)
     next(ledger.path.glob("evidence/*")).unlink()

@@ -250,7 +250,9 @@ def _lists_tables(tree: Node) -> bool:
 def _load_named(tables: LedgerTables, tree: Node) -> None:
     ctes, calls = queries.cte_names(tree), queries.table_calls(tree)
     for path in queries.named_tables(tree):
-        if not tables.load(path) and ".".join(path).lower() not in ctes:
+        # Outside its CTE's scope, DuckDB would read a name that is a path as a file, unchecked.
+        name = ".".join(path).lower()
+        if not tables.load(path) and (name not in ctes or name.endswith(".parquet")):
             raise InputError(f"{_WHERE}: {tables.unknown(path)}")
     for name in WALKS.keys() & dict(calls).keys():
         tables.load_walk(name)

@@ -13,10 +13,12 @@ from evalledger.store.stamps import (
     LONGEST_TAIL,
     MOST_DIRECT_METRICS,
     Stamp,
+    has_numbers_in,
     layout,
     save_head,
     saved_head,
     saved_stamp,
+    text_columns,
 )
 from evalledger.store.unmerged import (
     Signature,
@@ -27,7 +29,7 @@ from evalledger.store.unmerged import (
     repository_around,
     signature,
 )
-from evalledger_schemas.journal import Named
+from evalledger_schemas.journal import EvidenceStored, Named
 from evalledger_schemas.records import Run
 
 # A short journal is read whole. Past these sizes, writers keep the index close behind the head.
@@ -163,18 +165,28 @@ def _fits(stamp: Stamp, root: Path) -> bool:
 
 
 def _outgrown(catalog: Catalog, stamp: Stamp, after: int) -> bool:
-    """Whether the commits after a place need other views: for a new level, or a new metric with many rows."""
+    """Whether the commits after a place need other views.
+
+    A new level does, as do a new metric with many rows, and numbers in a column that is text elsewhere."""
     history = catalog.history
     if history.head - stamp.place >= LONGEST_TAIL:
         return True
     entries = map(history.entry, range(after + 1, history.head + 1))
-    named = (event for entry in entries for event in catalog.events_of(entry) if isinstance(event, Named))
+    events = [event for entry in entries for event in catalog.events_of(entry)]
+    tables = (event.table for event in events if isinstance(event, EvidenceStored))
+    if any(not text_columns(table.columns) <= set(stamp.texts) for table in tables):
+        return True
+    named = (event for event in events if isinstance(event, Named))
     runs = (catalog.get(event.id, Run) for event in named if event.id.startswith("evl:run:"))
     current = (run for run in runs if catalog.is_current(run.id) and not catalog.erasure(run.id))
-    for run in (stored.record for stored in current if stored.record.metrics):
+    for run in (stored.record for stored in current):
+        table = catalog.table(run.evidence)
         slow = len(stamp.metrics) < MOST_DIRECT_METRICS and not set(run.metrics) <= set(stamp.metrics)
-        if not set(run.levels) <= set(stamp.levels) or (
-            slow and catalog.table(run.evidence).rows >= _MANY_ROWS
+        if (
+            (run.metrics and not set(run.levels) <= set(stamp.levels))
+            or (slow and table.rows >= _MANY_ROWS)
+            or run.name in stamp.apart
+            or has_numbers_in(table.columns, stamp.texts)
         ):
             return True
     return False

@@ -230,6 +230,13 @@ def _holders(kind: Kind | None) -> str:
         GROUP BY {_KIND}, name) AS holders"""
 
 
+def _is_or_rests_on(ids: str) -> str:
+    return f"""added.id IN (
+        WITH RECURSIVE reached(id) AS (
+            {ids} UNION SELECT child FROM ({_lineage(f"EXISTS ({ids})")}) JOIN reached ON parent = reached.id)
+        FROM reached)"""
+
+
 def _records(kind: Kind | None = None) -> str:
     columns, joined = dict(_RECORDS), ""
     if kind:
@@ -241,11 +248,9 @@ def _records(kind: Kind | None = None) -> str:
         joined = said and f"LEFT JOIN {said}"
         del columns["kind"]
     if kind == "number":
-        columns["erased"] = f"""added.id IN (
-            WITH RECURSIVE lost(id) AS (
-                {_ERASURES} AND starts_with(id, 'evl:run:')
-                UNION SELECT child FROM ({_lineage(f"EXISTS ({_ERASURES})")}) JOIN lost ON parent = lost.id)
-            FROM lost)"""
+        columns["erased"] = _is_or_rests_on(f"{_ERASURES} AND starts_with(id, 'evl:run:')")
+    if kind in ("run", "number"):
+        columns["retracted"] = _is_or_rests_on("SELECT id FROM events WHERE type = 'retraction'")
     return f"""
         SELECT {_listed(columns)}
         FROM {_added(kind)} LEFT JOIN {_holders(kind)} USING (id)
@@ -361,14 +366,14 @@ def walk_macro(name: str) -> str:
 def run_files() -> str:
     """Each unerased run, with its `id`, its name as `run`, `current`, `levels`, `metrics`, `file` and `rows`.
 
-    `place` and `time` are those of the commit that added it.
+    `columns` has each column's type, as JSON. `place` and `time` are those of the commit that added it.
     """
     return f"""
         {_EVENTS}
         SELECT added.id, added.name AS run, holders.id IS NOT NULL AS current,
             json_extract_string(body, '$.levels[*]') AS levels,
             json_extract_string(body, '$.metrics[*]') AS metrics, {_at("said", "file")} AS file,
-            {_at("said", "table.rows", WHOLE)} AS rows,
+            {_at("said", "table.rows", WHOLE)} AS rows, {_at("said", "table.columns")} AS columns,
             commits.place, CAST(commits.event ->> 'time' AS TIMESTAMPTZ) AS time
         FROM {_added("run")} LEFT JOIN {_holders("run")} USING (id)
             JOIN {_said("evidence")} AS said ON said.id = (body ->> 'evidence')

@@ -5,6 +5,7 @@ answers from it. Its SQL keeps to what DuckDB 1.4 knows, since a BI tool's drive
 """
 
 import errno
+import json
 import os
 import shutil
 import tempfile
@@ -23,7 +24,15 @@ from evalledger.store import files, schema
 from evalledger.store.catalog import Catalog, natural_order
 from evalledger.store.journal import EVIDENCE, FORMAT_FILE, JOURNAL, SNAPSHOT_FILE, entry_name, tool
 from evalledger.store.schema import FILE, REAL, RECONSTRUCT, TEXT
-from evalledger.store.stamps import LONGEST_TAIL, MOST_DIRECT_METRICS, Stamp, layout, save_stamp
+from evalledger.store.stamps import (
+    LONGEST_TAIL,
+    MOST_DIRECT_METRICS,
+    Stamp,
+    has_numbers_in,
+    layout,
+    save_stamp,
+    text_columns,
+)
 from evalledger.store.unmerged import signature
 from evalledger_schemas.records import Run
 
@@ -39,6 +48,8 @@ _JUST_NOW_MS = 60_000
 _FILES = "*-*.parquet"
 # With a parameter, DuckDB opens no file until the macro is called, so a damaged one cannot stop a rebuild.
 _CELLS = f"journal.cells({literal(_FILES)})"
+_ROW = '" row"'
+"""An alias that no user's column has. DuckDB would take the column for the whole row."""
 _RUN_ROWS = "journal.run_rows(run_name, run_id, run_file, run_columns)"
 
 
@@ -106,7 +117,7 @@ def _typed_nulls(columns: dict[str, str]) -> str:
 def _observations(stamp: Stamp) -> str:
     """The commonest metrics are read as columns. Any other is looked up in each row, which needs no new view."""
     keys = {
-        column: f"CASE WHEN list_contains(runs.levels, {literal(level)}) THEN cells.{identifier(level)}::VARCHAR END"
+        column: f"CASE WHEN list_contains(runs.levels, {literal(level)}) THEN {_ROW}.{identifier(level)}::VARCHAR END"
         for level, column in schema.level_columns(stamp.levels).items()
     }
 
@@ -117,43 +128,72 @@ def _observations(stamp: Stamp) -> str:
 
     def joined(condition: str) -> str:
         runs = f"SELECT * FROM (SELECT *, unnest(metrics) AS metric FROM listed) WHERE {condition}"
-        return f"{cells} AS cells JOIN ({runs}) AS runs ON cells.{identifier(FILE)} = runs.path"
+        return f"{cells} AS {_ROW} JOIN ({runs}) AS runs ON {_ROW}.{identifier(FILE)} = runs.path"
 
     parts = [
         schema.observed(
             joined(f"metric = {literal(metric)}"),
             literal(metric),
-            f"TRY_CAST(cells.{identifier(metric)} AS DOUBLE)",
-            f"CAST(cells.{identifier(f'{metric}_missing')} AS VARCHAR)",
+            f"TRY_CAST({_ROW}.{identifier(metric)} AS DOUBLE)",
+            f"CAST({_ROW}.{identifier(f'{metric}_missing')} AS VARCHAR)",
             keys,
         )
         for metric in stamp.metrics
     ]
     others = f"NOT list_contains([{', '.join(map(literal, stamp.metrics))}]::VARCHAR[], metric)"
     pointer = "'/' || replace(replace(runs.metric, '~', '~0'), '/', '~1')"
-    score, reason = (f"json_extract_string(to_json(cells), {pointer}{end})" for end in ("", " || '_missing'"))
+    score, reason = (
+        f"json_extract_string(to_json({_ROW}), {pointer}{end})" for end in ("", " || '_missing'")
+    )
     parts.append(schema.observed(joined(others), "runs.metric", f"CAST({score} AS DOUBLE)", reason, keys))
     listed = "WITH listed AS MATERIALIZED (FROM journal.run_paths(NULL))"
     return schema.observations_view([f"({listed} {' UNION ALL '.join(parts)})"], stamp.levels)
 
 
-class _CurrentRun(NamedTuple):
+class _RunFile(NamedTuple):
     id: str
     run: str
     place: int
     rows: int
     levels: list[str]
     metrics: list[str]
+    current: bool
+    file: str
+    columns: str
 
 
-def _current_runs(connection: duckdb.DuckDBPyConnection) -> list[_CurrentRun]:
+def _run_files(connection: duckdb.DuckDBPyConnection) -> list[_RunFile]:
     """In order of their names. The catalog would read every entry again for these."""
-    query = f"SELECT {', '.join(_CurrentRun._fields)} FROM ({schema.run_files()}) WHERE current"
-    runs = map(_CurrentRun._make, connection.execute(query).fetchall())
-    return sorted(runs, key=lambda run: natural_order(run.run))
+    query = f"SELECT {', '.join(_RunFile._fields)} FROM ({schema.run_files()})"
+    runs = map(_RunFile._make, connection.execute(query).fetchall())
+    return sorted(runs, key=lambda run: (natural_order(run.run), run.place))
 
 
-def _run_views(catalog: Catalog, runs: list[_CurrentRun]) -> Iterator[str]:
+def _text_columns(connection: duckdb.DuckDBPyConnection) -> set[str]:
+    query = "SELECT DISTINCT body ->> '$.table.columns' FROM journal.events WHERE type = 'evidence'"
+    return {
+        name for (types,) in connection.execute(query).fetchall() for name in text_columns(json.loads(types))
+    }
+
+
+def _rows_of(apart: list[_RunFile]) -> str:
+    """DuckDB needs the columns before it reads the journal, so it scans all files, and opens that of the run.
+
+    A column that is text in any file is text in that scan. The runs that have numbers there get a scan of their own.
+    """
+    known = {run.id: run.file for run in apart} | {run.run: run.file for run in apart if run.current}
+    cases = "".join(f"WHEN {literal(name)} THEN {literal(file)} " for name, file in known.items())
+    scanned = f"CASE nfc_normalize(wanted) {cases} ELSE {literal(_FILES)} END" if known else literal(_FILES)
+    return f"""
+        CREATE MACRO {schema.ROWS_OF}(wanted) AS TABLE
+        SELECT * EXCLUDE ({identifier(FILE)}) FROM journal.cells({scanned}) WHERE {identifier(FILE)} = (
+            SELECT CASE WHEN count(*) <> 1 THEN error('No one run matches ''' || wanted || '''. See the table runs.')
+                WHEN min(path) GLOB '*' || {scanned} THEN min(path)
+                ELSE error('Another run now has the name ' || wanted || '. Run any evl command, and reconnect.') END
+            FROM journal.run_paths(wanted))"""
+
+
+def _run_views(catalog: Catalog, runs: list[_RunFile]) -> Iterator[str]:
     taken: set[str] = set()
     for newest in sorted(runs, key=lambda run: run.place)[-MOST_VIEWS:]:
         run = catalog.get(newest.id, Run)
@@ -213,7 +253,10 @@ def fill_snapshot(
         connection.execute(statement)
     # DuckDB binds a view as it is created. This stand-in, and those below, spare it from reading the ledger's files.
     connection.execute("CREATE VIEW journal.events AS FROM journal.compacted")
-    runs = _current_runs(connection)
+    every, texts = _run_files(connection), _text_columns(connection)
+    runs = [run for run in every if run.current]
+    apart = [run for run in every if has_numbers_in(json.loads(run.columns), texts)]
+    apart = sorted(apart, key=lambda run: run.place)[-MOST_VIEWS:]
     rows: Counter[str] = Counter()
     for run in runs:
         for metric in run.metrics:
@@ -226,6 +269,8 @@ def fill_snapshot(
         layout(),
         tuple(dict.fromkeys(level for run in runs if run.metrics for level in run.levels)),
         tuple(metric for metric, _ in rows.most_common(MOST_DIRECT_METRICS)),
+        tuple(sorted(texts)),
+        tuple(run.run for run in apart if run.current),
     )
     no_runs = _typed_nulls({"run": TEXT, "levels": schema.TEXTS, "metrics": schema.TEXTS, "path": TEXT})
     no_reconstruct = "reconstruct() needs evalledger. Use evl sql, or Ledger.connect() in Python."
@@ -236,11 +281,7 @@ def fill_snapshot(
         *map(schema.catalog_view, schema.CATALOG_TABLES),
         *map(schema.walk_macro, schema.WALKS),
         _observations(stamp),
-        f"""CREATE MACRO {schema.ROWS_OF}(wanted) AS TABLE
-            SELECT * EXCLUDE ({identifier(FILE)}) FROM {_CELLS} WHERE {identifier(FILE)} = (
-                SELECT CASE count(*) WHEN 1 THEN min(path)
-                    ELSE error('No one run matches ''' || wanted || '''. See the table runs.') END
-                FROM journal.run_paths(wanted))""",
+        _rows_of(apart),
         f"CREATE MACRO {RECONSTRUCT}(wanted) AS TABLE SELECT error({literal(no_reconstruct)}) AS name",
         *_run_views(catalog, runs),
         *_readers(stamp, has_evidence=bool(runs)),

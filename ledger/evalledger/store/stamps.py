@@ -4,6 +4,7 @@ Each is a small file beside it, named so that every ledger's .gitignore covers i
 """
 
 import json
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -22,7 +23,7 @@ LONGEST_TAIL = 1024
 """With this many commits after the snapshot, the views read the whole journal."""
 MOST_DIRECT_METRICS = 4
 
-_LAYOUT = 3
+_LAYOUT = 4
 """Raised when the schema's SQL changes, so that older files are made again."""
 
 
@@ -38,6 +39,10 @@ class Stamp(NamedTuple):
     """Those that `observations` has a column for."""
     metrics: tuple[str, ...] = ()
     """Those that it reads at full speed."""
+    texts: tuple[str, ...] = ()
+    """The columns that are text in some evidence, and so in a scan of all files."""
+    apart: tuple[str, ...] = ()
+    """The names of the runs that have numbers in such a column, so that `rows_of` must read their files alone."""
 
     @classmethod
     def parse(cls, text: str) -> "Stamp | None":
@@ -45,11 +50,23 @@ class Stamp(NamedTuple):
         with suppress(ValueError, TypeError, KeyError, AttributeError):
             fields = json.loads(text)
             texts = (str(fields.get(name, "")) for name in ("folder", "layout"))
-            lists = (tuple(fields.get(name, ())) for name in ("levels", "metrics"))
+            lists = (tuple(fields.get(name, ())) for name in ("levels", "metrics", "texts", "apart"))
             return cls._make(
                 [int(fields["place"]), fields["hash"] + "", fields["ledger"] + "", *texts, *lists]
             )
         return None
+
+
+def text_columns(columns: Mapping[str, str]) -> set[str]:
+    """Those of a table's columns, given with their types, that would make text of another table's numbers."""
+    # A feature table's key and the reasons for missing rows are the ledger's own, and mean the same everywhere.
+    texts = (name for name, kind in columns.items() if kind in ("text", "vector"))
+    return {name for name in texts if name != "features" and not name.endswith("_missing")}
+
+
+def has_numbers_in(columns: Mapping[str, str], texts: Collection[str]) -> bool:
+    """Whether any of these columns holds numbers or truth values in a table."""
+    return any(kind != "text" and name in texts for name, kind in columns.items())
 
 
 @cache
