@@ -211,3 +211,9 @@ def test_json_is_strict_and_loses_no_column(ledger, evl):
 def test_plain_duckdb_gives_the_same_answer(study, query):
     with duckdb.connect(study.tidy().snapshot, read_only=True) as plain:
         assert rows(study, query) == plain.sql(query).fetchall()
+
+
+def test_a_cte_named_like_an_evidence_file_does_not_open_it_unchecked(study):
+    path = next(study.path.glob("evidence/*"))
+    with pytest.raises(InputError, match="there is no table"):
+        study.sql(f'WITH other AS (WITH "{path}" AS (SELECT 1) SELECT 1) FROM "{path}"')
