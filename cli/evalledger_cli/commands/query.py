@@ -248,7 +248,7 @@ def sql(query: str, as_csv: bool) -> None:
     Examples:
       evl sql 'SHOW TABLES'
       evl sql "SELECT name, value, recomputed FROM reconstruct('table1/*')"
-      evl sql 'SELECT subject, min(score) FROM run."v2" GROUP BY subject' --csv
+      evl sql "SELECT subject, min(score) FROM rows_of('v2') GROUP BY subject" --csv
     """
     if as_csv and wants_json():
         raise click.UsageError("Give --csv or --json, not both.")
