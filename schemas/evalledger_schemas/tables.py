@@ -6,7 +6,7 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from evalledger_schemas.base import Model, RecordId
-from evalledger_schemas.numbers import Interval, Lineage
+from evalledger_schemas.numbers import Interval, Lineage, Number
 
 Mark = Literal["evaluator", "population", "rule", "coverage", "repeats", "published"]
 
@@ -16,7 +16,7 @@ class Gain(Model):
 
     value: float
     interval: Interval | None
-    number: RecordId
+    number: Number
 
 
 class TableCell(Model):
@@ -29,10 +29,9 @@ class TableCell(Model):
     best: bool = False
     tied: bool = False
     """Whether it is not the best, and the paired test cannot tell it from the best."""
-    number: RecordId
+    number: Number
     """The ledger holds it once the table is kept, or written as a document."""
-    se: float | None = None
-    sd_number: RecordId | None = None
+    sd_number: Number | None = None
     """The number whose value `sd` is, where that is over the units."""
     p: float | None = None
     """Against the best, adjusted. Null where there is no test."""
@@ -48,6 +47,7 @@ class TableCell(Model):
     marks: dict[Mark, str] = {}
     """What a reader must know of it, in words."""
     metric: str
+    """Empty where the number is not of one column of its runs, such as an imported perplexity."""
     runs: tuple[RecordId, ...]
     lineage: SkipJsonSchema[Lineage] = Field(default=Lineage(), exclude=True, repr=False)
 
@@ -85,6 +85,8 @@ class ResultsTable(Model):
     across: str | None = None
     spread: Literal["none", "sd", "se", "interval"] = "none"
     confidence: float = 0.95
+    adjusted: bool = False
+    """Whether the tests behind `tied` allow for their number."""
     digits: int | None = None
     percent: bool = False
     notes: tuple[str, ...] = ()

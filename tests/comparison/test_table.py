@@ -15,6 +15,7 @@ from evalledger.errors import InputError, MissingPolicyError, NameConflictError
 from evalledger.store import Store
 from evalledger_schemas.records import KeptTable, NumberRecord
 from papers import AWKWARD_NAMES, findings, write
+from tool_outputs import docs, lm_eval_output
 
 ITEMS = 60
 
@@ -75,20 +76,19 @@ def test_the_best_its_ties_and_an_absent_cell(study, evl):
 
 
 @pytest.mark.parametrize("binary", [False, True])
-def test_ties_are_the_test_of_compare_and_never_bolder_than_rank(ledger, binary):
+def test_ties_are_the_test_of_compare_adjusted_for_the_pairs_that_remain(ledger, binary):
     rng = np.random.default_rng(3)
     for place in range(6):
         latent = rng.normal(place / 9, 1, 200)
         record(ledger, f"m{place}", "quiz", (latent > 0) * 1.0 if binary else latent)
     plain, table = ledger.table(adjust="none"), ledger.table()
     (best, _), *_ = marked(table, "best")
-    ranked = {
-        pair.worse: pair.p_adjusted for pair in ledger.rank().boards[0].pairs if pair.better == f"{best}/quiz"
-    }
     for (model, column), p in grid(plain, "p").items():
         if model != best:
             assert p == pytest.approx(ledger.compare(f"{model}/quiz", f"{best}/quiz").paired.p)
-            assert grid(table, "p")[model, column] >= ranked[f"{model}/quiz"] - 1e-12
+    plain_ps, adjusted_ps = (sorted(filter(None, grid(made, "p").values())) for made in (plain, table))
+    pairs_left = np.array([15, 10, 6, 3, 1])
+    assert adjusted_ps == pytest.approx(np.maximum.accumulate(np.minimum(pairs_left * plain_ps, 1)))
     assert 0 < len(marked(table, "tied")) < 5
 
 
@@ -156,7 +156,9 @@ def test_numbers_under_another_rule_and_low_coverage_are_marked(study):
     record(study, "d", "quiz@1", gaps)
     with pytest.raises(MissingPolicyError):
         study.table()
-    assert grid(study.table(missing="exclude"), "marks")["d", "quiz"] == {"coverage": "coverage 75.0%"}
+    assert grid(study.table(missing="exclude"), "marks")["d", "quiz"] == {
+        "coverage": "75.0% scored, the rest left out"
+    }
     study.report("a/quiz@1", "b/quiz@1", name="n/{run}")
     study.report("c/quiz@1", name="n/c", reduce="max")
     study.release("v1", "n/*")
@@ -223,7 +225,7 @@ def test_average_and_baseline(ledger):
     table = ledger.table(average=True, baseline="a")
     average = table.rows[1].cells[2]
     se = np.hypot(*(stats.sem(values["b", dataset]) for dataset in "xy")) / 2
-    assert (average.value, average.se, average.best) == (pytest.approx(0.55), pytest.approx(se), True)
+    assert (average.value, average.number.se, average.best) == (pytest.approx(0.55), pytest.approx(se), True)
     assert average.interval == pytest.approx((0.55 - 1.98 * se, 0.55 + 1.98 * se), abs=se / 20)
     assert table.rows[0].cells[2].p < 1e-6
     assert table.rows[2].cells[2] is None and table.rows[0].cells[0].difference is None
@@ -257,7 +259,84 @@ def test_across_seeds(ledger, evl):
         ledger.table("a*", across="seed")
 
 
-@pytest.mark.parametrize("path", ["t.tex", "t.md"])
+def test_compare_tests_unequally_many_seeds_as_the_table_does(ledger):
+    for model, seeds in (("a", 3), ("b", 2)):
+        for seed in range(seeds):
+            values = scores(0.6 + seed / 100 + (model == "a") / 10, seed)
+            record(ledger, model, "x", values, name=f"{model}{seed}", settings={"seed": seed})
+    a, b = (row.cells[0] for row in ledger.table(across="seed", name="t").rows)
+    paired = ledger.compare(b.number.id, a.number.id).paired
+    assert (paired.difference, paired.p) == pytest.approx((0.71 - 0.605, b.p))
+
+
+def test_means_over_the_same_raters_are_paired_rater_by_rater(ledger):
+    """Each rater's leniency is far larger than the gap, and is the same for every model."""
+    item, rater = np.divmod(np.arange(3 * ITEMS), 3)
+    values = {}
+    for seed, (model, level) in enumerate({"a": 0.5, "b": 0.6, "c": 0.55}.items()):
+        values[model] = scores(level, seed)[item] + np.array([-0.3, 0, 0.3])[rater]
+        rows = {"item": item, "reviewer": rater, "acc": values[model]}
+        rows = {name: cells[rater > 0] if model == "c" else cells for name, cells in rows.items()}
+        ledger.record(rows, name=model, checkpoint=model, levels="item,reviewer", metrics="acc")
+    table = ledger.table("a", "b", across="reviewer", baseline="a", output="t.tex")
+    a, b = (row.cells[0] for row in table.rows)
+    expected = stats.ttest_rel(values["b"][rater == 0], values["a"][rater == 0])
+    assert b.best and not a.tied and a.p == pytest.approx(expected.pvalue, abs=1e-9)
+    assert b.difference.interval == pytest.approx(expected.confidence_interval(), abs=1e-4)
+    assert findings("t.tex") == [] and ledger.verify().ok
+    c = ledger.table("c", across="reviewer", name="t").rows[0].cells[0]
+    assert ledger.compare(c.number.id, b.number.id).paired.difference == pytest.approx(0.05)
+
+
+def test_a_cell_holds_its_number_as_report_gives_it(study, evl):
+    cell = evl("table", "--json").json["rows"][0]["cells"][0]
+    assert cell["number"].keys() == evl("report", "a/quiz@1", "--json").json["numbers"][0].keys()
+    assert cell["number"]["coverage"]["scored"] == ITEMS
+
+
+def test_imported_runs_show_what_the_tool_publishes(ledger):
+    results = {"wiki": {"word_perplexity,none": np.exp(2)}, "mrpc": {"f1,none": 2 / 3}}
+    samples = {
+        "wiki": docs("word_perplexity", [[-10.0, 2], [-2.0, 4]]),
+        "mrpc": docs("f1", [[1, 1], [1, 0], [0, 0], [0, 0]]),
+    }
+    ledger.import_(lm_eval_output("logs", results, samples).parent)
+    table = ledger.table()
+    assert grid(table) == pytest.approx({("lab/m1", "wiki"): np.exp(2), ("lab/m1", "mrpc"): 2 / 3})
+    assert "f1 for mrpc" in table.notes[-1] and "word_perplexity for wiki" in table.notes[-1]
+    assert grid(ledger.table(metric="f1")) == pytest.approx({("lab/m1", "f1"): 2 / 3})
+    assert grid(ledger.table(metric="f1_correct")) == pytest.approx({("lab/m1", "f1_correct"): 0.75})
+
+
+def test_helm_has_no_column_for_its_bookkeeping(ledger, published):
+    ledger.import_(published / "helm_runs")
+    shown, every = ({c.fields["metric"] for c in ledger.table(**o).columns} for o in ({}, {"metric": "all"}))
+    assert "exact_match" in shown and {"batch_size", "num_bytes"} <= every - shown
+
+
+def test_what_has_no_cell_is_named(study):
+    record(study, "d", "quiz@1", np.where(np.arange(ITEMS) < 50, np.nan, 0.5))
+    table = study.table(missing="exclude", where="item < 50")
+    assert "no cell, for d/quiz@1 acc" in " ".join(table.notes)
+
+
+def test_a_kept_table_is_audited_and_reported(study):
+    study.table("*/quiz*", name="table1")
+    assert len(study.audit().numbers) == 3
+    study.export("html", output="report.html")
+    assert "table1/c/quiz@1/acc" in Path("report.html").read_text()
+
+
+def test_a_table_longer_than_a_page_breaks_over_pages(ledger, evl):
+    task, item = np.divmod(np.arange(60 * 3), 3)
+    for model in "ab":
+        rows = {"task": task, "item": item, "acc": scores(0.5, ord(model), len(task))}
+        ledger.record(rows, name=model, checkpoint=model, levels="task,item", fixed="task", metrics="acc")
+    assert "load longtable" in evl("table", "--rows", "task", "--unit", "item", "-o", "t.tex").stderr
+    assert r"\begin{longtable}" in Path("t.tex").read_text() and findings("t.tex") == []
+
+
+@pytest.mark.parametrize("path", ["t.tex", "t.md", "t.html"])
 def test_every_figure_and_every_bold_is_bound(study, path):
     study.table(output=path, average=True, baseline="a", spread="sd", percent=True, label={"c": "Llama 3.1"})
     assert findings(path) == []
@@ -283,7 +362,7 @@ def test_names_stay_text(ledger):
 def test_a_kept_table_is_made_again_by_its_definition(study, evl):
     first = study.table("*/quiz*", baseline="c", percent=True, name="table1")
     assert grid(study.table("table1"), "difference") == grid(first, "difference")
-    assert study.explain(first.rows[0].cells[0].number).reproduced
+    assert study.explain(first.rows[0].cells[0].number.id).reproduced
     record(study, "d", "quiz@1", scores(0.8, 4))
     assert "1 cell is not in 'table1' as it was kept" in evl("table", "table1").stderr
     assert "**80.0**" in study.export("table", "table1", format="markdown").text
@@ -299,7 +378,7 @@ def test_a_kept_table_is_made_again_by_its_definition(study, evl):
 
 def test_a_table_cites_the_number_that_has_a_name(study):
     named = study.report("*/quiz*", name="n/{run}").numbers
-    assert [row.cells[0].number for row in study.table("run:*").rows] == [number.id for number in named]
+    assert [row.cells[0].number.id for row in study.table("run:*").rows] == [number.id for number in named]
     store = Store.open()
     numbers = [store.catalog().get(number.id, NumberRecord) for number in named]
     assert tied_with_best(store, numbers, True) == [True, True, False]

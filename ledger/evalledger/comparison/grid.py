@@ -5,6 +5,7 @@ its slice. Rows and columns start from some fields, and take on more only where 
 """
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -36,6 +37,7 @@ from evalledger.statistics.report import (
 )
 from evalledger.store import Catalog, Stored
 from evalledger.store.catalog import natural_order
+from evalledger.views.wording import counted
 from evalledger_schemas.base import Record, fold_header, short_id, split_version
 from evalledger_schemas.numbers import REVISION, Number
 from evalledger_schemas.options import DefinitionOptions, ReportOptions, TableOptions, slice_names
@@ -51,6 +53,10 @@ LINEAGE = ("checkpoint", "dataset", "version", "metric", "evaluator", "reference
 _OF_THE_MEASURE = ("dataset", "version", "metric", "evaluator", "rule")
 _LAST_RESORTS = ("run", "name", "id")
 AVERAGE = "Average"
+_BOOKKEEPING = re.compile(
+    r"num_\w+|finish_reason_\w+|batch_size|prompt_truncated|inference_runtime|logprob|max_prob"
+)
+"""What HELM logs of each request beside its scores."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +128,8 @@ class Subjects:
         self._run_ids = list(dict.fromkeys(run.id for run in self._of_kind("run")))
         self.slicing = self._slicing()
         self.given = NOT_GIVEN
+        self._passed_over: set[tuple[str, str]] = set()
+        """The runs' metrics that get no cell unless they are asked for."""
         self._twins: dict[str, dict[str, Stored[NumberRecord]]] = {}
 
     def _found(self, texts: Sequence[str]) -> list[list[Stored[Any]]]:
@@ -132,6 +140,11 @@ class Subjects:
                 return [[catalog.get(claim.id, NumberRecord) for claim in unretracted(catalog, claims)]]
             runs = [catalog.get(run_id, Run) for run_id in select_runs(self._runs, [])]
             self.named += (Named(run.label, run) for run in runs)
+            if rowless := sum(not claim.record.run for claim in catalog.current(Claim)):
+                self.left_out.append(
+                    f"Left out: {counted(rowless, 'published value')} with no rows. "
+                    "`evl table 'run:*' 'claim:NAME'` adds one, and takes a glob."
+                )
             return [runs]
         prefer_runs, groups = defines_numbers(self._options) or bool(self._options.by), []
         for text in texts:
@@ -171,9 +184,10 @@ class Subjects:
     def entries(self, *, recording: bool) -> list[Entry]:
         """Each number, in the order of the subjects. One that will be recorded needs its unit chosen."""
         numbers, reporting = self._of_kind("number"), self._reporting()
-        batches = list(self._batches(reporting))
+        headlines = list(self._headlines())
+        batches = list(self._batches(reporting, {entry.fields["metric"] for entry in headlines}))
         self.given = self._directions(numbers, batches)
-        entries = [self._recorded(number) for number in in_reading_order(numbers)]
+        entries = [self._recorded(number) for number in in_reading_order(numbers)] + headlines
         for run_ids, options in batches:
             options = options.model_copy(update={"name": "table"} if recording else {})
             entries += self._with_sds(list(self._computed(run_ids, options)), run_ids, options)
@@ -186,6 +200,35 @@ class Subjects:
             raise InputError("The table would have no cell.", *causes[:3])
         return _with_datasets(entries)
 
+    def _headlines(self) -> Iterator[Entry]:
+        """What a tool computes by a formula from imported rows, such as a perplexity or an F1.
+
+        Each stands in for the column that it is made from, whose plain mean nobody publishes.
+        """
+        options, catalog = self._options, self._catalog
+        defining = DefinitionOptions.taken_from(options).given().keys() - {"missing", "metric", "unit"}
+        if defining or self.slicing or options.layout == "list" or options.metric == ("all",):
+            return
+        checks = (catalog.claim_check(c.id) for c in catalog.current(Claim) if c.record.run in self._run_ids)
+        numbers = [catalog.get(check.number, NumberRecord) for check in checks if check.number]
+        plain = {(number.record.runs[0], number.record.metric) for number in numbers}
+        for number in numbers:
+            if catalog.retraction(number.id) or not stored_definition(catalog, number.record).rule.formula:
+                continue
+            entry, run_id = self._recorded(number), number.record.runs[0]
+            assert entry.fresh.evaluation
+            read = entry.fresh.evaluation.plan.components[0].columns & {*self._runs.run(run_id).metrics}
+            parts = {(run_id, column) for column in read} - plain
+            asked = not options.metric or entry.fields["metric"] in options.metric
+            if parts and asked and options.unit in (None, entry.number.unit):
+                self._passed_over |= {part for part in parts if part[1] not in options.metric}
+                yield replace(entry, fields=entry.fields | {"name": ""})
+        logged = {pair for pair in plain if _BOOKKEEPING.fullmatch(pair[1] or "")}
+        if logged and not options.metric:
+            self._passed_over |= {(run_id, metric or "") for run_id, metric in logged}
+            names = listing(sorted({metric or "" for _, metric in logged}), 3)
+            self.left_out.append(f"Left out, as the tool's bookkeeping: {names}. --metric all shows them.")
+
     def _reporting(self) -> ReportOptions:
         """Beside recorded numbers, `--metric` only chooses among them, and they say how runs are reported."""
         options = self._options
@@ -197,12 +240,19 @@ class Subjects:
             reporting = options_for_runs(self._catalog, self._groups, options).model_copy(
                 update={"metric": ()}
             )
+        levels = {self._runs.run(run_id).levels for run_id in self._run_ids}
+        others = {level for of_run in levels for level in of_run} - {options.across}
+        if options.across in self.slicing and len(others) == 1 and not (reporting.unit or reporting.rule):
+            reporting = reporting.model_copy(update={"unit": others.pop()})  # One rater leaves no choice.
         return reporting.model_copy(update={"by": self.slicing})
 
-    def _batches(self, reporting: ReportOptions) -> Iterator[tuple[list[str], ReportOptions]]:
+    def _batches(
+        self, reporting: ReportOptions, headlines: set[str]
+    ) -> Iterator[tuple[list[str], ReportOptions]]:
         """The runs that have the same of the metrics and columns that are asked for, with their options."""
         asked, runs = reporting.metric, self._runs
         known = dict.fromkeys(metric for run_id in self._run_ids for metric in runs.run(run_id).metrics)
+        known |= dict.fromkeys(sorted(headlines))
         if self._run_ids and (unknown := [m for m in asked if m not in known and asked != ("all",)]):
             raise InputError(
                 f"--metric: no run has the metric {unknown[0]!r}. {suggestion(unknown[0], known)}"
@@ -275,7 +325,7 @@ class Subjects:
 
     def _computed(self, run_ids: list[str], options: ReportOptions) -> Iterator[Entry]:
         for definition, plan in self._plans(run_ids, options):
-            if not all(
+            if (plan.components[0].run_id, plan.label) in self._passed_over or not all(
                 self._has_columns(component.run_id, component.columns) for component in plan.components
             ):
                 continue
@@ -375,6 +425,9 @@ class Fields:
         fields = {name: joined(name, name) for name in ("checkpoint", "dataset", "evaluator", "references")}
         fields |= {"version": joined("version", "dataset"), "metric": number.metric, "run": number.run}
         fields |= {"rule": record.rule or "", "name": number.name or "", "id": short_id(number.id)}
+        if record.name and record.rule and not record.metric and catalog.holds(number.id):
+            # An import keeps the tool's name for it, where computing it again gives its formula.
+            fields["metric"] = catalog.result(number.id).metric.removesuffix(",none")
         if record.filter:
             fields["rule"] += record.filter
         if statistic.is_difference or "baseline" in record.inputs:
@@ -576,6 +629,10 @@ class Grid:
             label = (", " if of_rivals else " / ").join(parts)
             headings.append(Heading(label=label, parts=tuple(parts), fields=dict(key)))
         return headings, ", ".join(axis.fields[at] for at in shown or range(min(depth, 1)))
+
+    def hides(self, name: str, value: str, heading: Heading) -> bool:
+        """Whether a heading leaves this field unsaid."""
+        return self._text(name, value, "", True) not in heading.parts
 
     def _text(self, name: str, value: str, folder: str, alone: bool) -> str:
         if display := self._labels.get(value) or self._fields.display.get((name, value)):

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import accumulate
 from typing import Any
 
 from evalledger.comparison.grid import AVERAGE, Entry, Grid, Key, Subjects, grouped
@@ -18,11 +19,13 @@ from evalledger.pairing.content import (
     filter_content,
     lineage_of,
     policy_content,
+    policy_text,
     record_content,
     rule_content,
 )
 from evalledger.pairing.matching import Matcher
 from evalledger.pairing.power import adjusted
+from evalledger.statistics.protocol import Recomputed
 from evalledger.statistics.reconstruct import Reconstructor
 from evalledger.statistics.registry import statistic_of
 from evalledger.statistics.report import flattened
@@ -30,7 +33,7 @@ from evalledger.statistics.rivals import Rivals
 from evalledger.store import Catalog, Draft, Store, Stored
 from evalledger.store.catalog import natural_order
 from evalledger.views.wording import counted, percent, plural, unit_noun
-from evalledger_schemas.comparisons import Paired, Ranking
+from evalledger_schemas.comparisons import Ranking
 from evalledger_schemas.options import Adjustment, TableOptions, slice_names
 from evalledger_schemas.records import KeptTable, NumberRecord
 from evalledger_schemas.tables import Gain, Heading, Mark, ResultsTable, TableCell, TableRow
@@ -327,6 +330,7 @@ class Tabulation:
             across=options.across,
             spread=options.spread or ("sd" if options.across else "none"),
             confidence=min(entry.number.uncertainty.confidence for entry in entries),
+            adjusted=options.adjust != "none" and max(map(len, self._blocks)) > 2,
             digits=options.digits,
             percent=options.percent,
             notes=(*self._general_notes(entries, measures), *self._notes),
@@ -372,9 +376,19 @@ class Tabulation:
         ]
         if unknown and len(self._rivals) > 1:
             yield (
-                f"No best is marked for {listing(unknown)}: nothing says which way is better. Give "
+                f"No best is marked for {listing(unknown, 4)}: nothing says which way is better. Give "
                 "--higher-is-better, --lower-is-better or --direction METRIC=lower."
             )
+        if empty := [entry.number for entry in self.entries if entry.number.value is None]:
+            labels = (" ".join(filter(None, [n.run, n.metric, *n.slice.values()])) for n in empty)
+            yield f"There is no value, and so no cell, for {listing(labels, 4)}."
+        unnamed = defaultdict(list)
+        for heading in measures:
+            if (metric := heading.fields.get("metric")) and self._grid.hides("metric", metric, heading):
+                unnamed[metric].append(heading.label)
+        if unnamed and len({heading.fields.get("metric") for heading in measures} - {None}) > 1:
+            uses = (f"{metric} for {listing(labels, 3)}" for metric, labels in unnamed.items())
+            yield f"The metric is {listing(uses, 6, '; ')}."
         if hidden := self._grid.unshown_settings():
             yield f"The rows also differ in {listing(hidden)}. Add that to --rows to show it."
 
@@ -425,13 +439,24 @@ def _record(draft: Draft, entry: Entry) -> int:
 def _derived(kind: str, inputs: Sequence[Entry], label: str, higher: bool | None, **across: Any) -> Entry:
     """The mean of some entries, or the second's `difference` from the first, which may be `relative`."""
     from evalledger.statistics.derived import formula
+    from evalledger.statistics.derived.contrast import difference_of
     from evalledger.statistics.derived.statistic import derived_number
 
     fresh = [entry.fresh for entry in inputs]
-    expression = {"mean": formula.MEAN, "difference": formula.DIFFERENCE, "relative": formula.RELATIVE}[kind]
+    if kind == "difference":
+        return _with_inputs(difference_of(fresh[0], fresh[1], label), inputs)
+    expression = formula.MEAN if kind == "mean" else formula.RELATIVE
     variables: dict[str, Any] = {"x": fresh} if kind == "mean" else {"x": fresh[0], "y": fresh[1]}
     derived = derived_number(expression, variables, label=label, higher_is_better=higher, **across)
     return Entry(derived, {}, higher, inputs=tuple(inputs))
+
+
+def _with_inputs(gain: Recomputed[Any], sides: Sequence[Entry]) -> Entry:
+    """A difference as an entry. One that was taken rater by rater rests on those raters' own differences."""
+    if not gain.workings.across:
+        return Entry(gain, {}, None, inputs=tuple(sides))
+    gaps = (Entry(gap, {}, None, inputs=tuple(sides)) for gap in gain.workings.inputs.values())
+    return Entry(gain, {}, None, inputs=tuple(gaps))
 
 
 def _finished(cell: _Cell, across: str | None, catalog: Catalog) -> TableCell:
@@ -443,17 +468,16 @@ def _finished(cell: _Cell, across: str | None, catalog: Catalog) -> TableCell:
         sd=sd.value if sd else number.sd,
         best=cell.best,
         tied=cell.tied,
-        number=number.id,
-        se=number.se,
-        sd_number=sd.id if sd else None,
+        number=number,
+        sd_number=sd,
         p=cell.p,
         untested=cell.untested,
         contends=cell.contends,
-        difference=Gain(value=gain.value or 0.0, interval=gain.interval, number=gain.id) if gain else None,
+        difference=Gain(value=gain.value or 0.0, interval=gain.interval, number=gain) if gain else None,
         coverage=number.covered if number.coverage.expected else None,
         repeats=len(entry.inputs) or 1 if across and (entry.fields or number.sd is not None) else None,
         marks=cell.marks,
-        metric=number.metric,
+        metric="" if entry.definition and entry.definition.rule.formula else number.metric,
         runs=entry.fresh.record.runs,
         lineage=lineage_of(catalog, entry.fresh.record.runs),
     )
@@ -464,8 +488,8 @@ def _mark_best(
 ) -> None:
     """Mark the best of some rivals, and those that the paired test cannot tell from it.
 
-    The best was picked after the fact, so p is adjusted for every pair, as in `rank`. The pairs without the best are
-    not tested and count as p = 1, so that what a table tells apart, `rank` does too.
+    The best was picked after the fact, so p is adjusted for every pair, though only those with the best are tested.
+    Under Holm's steps, a rival that is told apart leaves with all its pairs, as from a model confidence set.
     """
     if len(cells) < 2:
         return
@@ -476,30 +500,18 @@ def _mark_best(
     for side in rivals.sides[1:]:
         cell = by_id[side.number.id]
         cell.best = math.isclose(side.value, leader.value, rel_tol=1e-12)
-        test = (
-            None
-            if cell.best
-            else rivals.test(leader, side) or _over_other_seeds(by_id[leader.number.id], cell)
-        )
+        test = None if cell.best else rivals.test(leader, side)
         cell.untested = not cell.best and not (test and test.p is not None)
         if test and test.p is not None:
             tests.append((cell, test.p, 1 - test.uncertainty.confidence))
-    others = [1.0] * (math.comb(len(cells), 2) - len(tests))
-    for (cell, _, level), p in zip(
-        tests, adjusted([*(p for _, p, _ in tests), *others], adjustment), strict=False
-    ):
+    tests.sort(key=lambda test: test[1])
+    plain = [p for _, p, _ in tests]
+    if adjustment == "holm":
+        ps = [*accumulate((min(p * math.comb(len(cells) - at, 2), 1.0) for at, p in enumerate(plain)), max)]
+    else:
+        ps = adjusted(plain + [1.0] * (math.comb(len(cells), 2) - len(tests)), adjustment)
+    for (cell, _, level), p in zip(tests, ps, strict=False):
         cell.p, cell.tied = p, p >= level
-
-
-def _over_other_seeds(best: _Cell, cell: _Cell) -> Paired | None:
-    """The test of two means over unequally many seeds, which cannot be paired seed by seed."""
-    from evalledger.statistics.unpaired import constant_test
-
-    records = best.entry.fresh.record, cell.entry.fresh.record
-    across = [record.parameters.get("across") for record in records]
-    if not across[0] or across[0] != across[1] or len(records[0].inputs) == len(records[1].inputs):
-        return None
-    return constant_test(_derived("difference", [cell.entry, best.entry], "difference", None).fresh, 0.0)
 
 
 class _Traits:
@@ -518,7 +530,7 @@ class _Traits:
             if number.published:
                 cell.marks["published"] = "published elsewhere, with no evidence here"
             if number.coverage.expected and number.covered < options.min_coverage:
-                cell.marks["coverage"] = f"coverage {percent(number.covered)}"
+                cell.marks["coverage"] = f"{percent(number.covered)} scored{_treatment_text(cell.entry)}"
             if repeats < most_repeats and number.coverage.expected:
                 cell.marks["repeats"] = (
                     f"over {counted(repeats, options.across or '')}, and not {most_repeats}"
@@ -636,6 +648,16 @@ def _policy(entry: Entry) -> Hashable:
     if not (entry.definition and entry.number.coverage.missing):
         return None
     return "policy", policy_content(entry.definition.rule.missing)
+
+
+def _treatment_text(entry: Entry) -> str:
+    """What became of the rows that have no score."""
+    definition = _sources(entry)[0].definition
+    if not definition or (policy := definition.rule.missing) is None:
+        return ""
+    if isinstance(policy, dict):
+        return f", the rest as {policy_text(policy)}"
+    return ", the rest " + ("left out" if policy == "exclude" else f"counted as {policy_text(policy)}")
 
 
 def _evaluator_text(entry: Entry) -> str:

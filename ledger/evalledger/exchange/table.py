@@ -28,6 +28,7 @@ from evalledger.views.latex import latex_table, latex_text
 from evalledger.views.markdown import markdown_table, markdown_text
 from evalledger.views.tables import (
     ignore_comment,
+    latex_advice,
     results_html,
     results_latex,
     results_markdown,
@@ -82,6 +83,8 @@ def table(store: Store, subjects: Sequence[str | Sequence[str]], options: TableO
             )
         else:
             text = _screened(lambda shown: _document(shown, language), result, screen)
+            if language == "latex" and (advice := latex_advice(result)):
+                notices.warning("The table is long. %s", advice)
     if language or options.name:
         result = result.model_copy(update={"id": store.commit("table", made.add_to), "name": options.name})
         if made.recorded:

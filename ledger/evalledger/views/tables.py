@@ -12,6 +12,7 @@ from evalledger.views.blocks import Card, Cell, Markup, Table, Text
 from evalledger.views.latex import latex_text
 from evalledger.views.markdown import markdown_table, markdown_text
 from evalledger.views.wording import counted, plural, rounded
+from evalledger_schemas.numbers import Number
 from evalledger_schemas.tables import Heading, Mark, ResultsTable, TableCell, TableRow
 
 Bind = Callable[[str, str, Sequence[str]], str]
@@ -29,6 +30,7 @@ _MOST_COLUMNS_WITH_INTERVALS = 3
 # In points, for the class article at \small. No common class has a narrower page.
 _LINE, _LETTER, _CAPITAL, _GUTTER = 345.0, 4.7, 6.9, 8.0
 _SHORTEST_HEADING_LINE = 9
+_LINES_OF_A_PAGE, _LINES_AROUND_ROWS = 47, 4
 # A table that is still too wide, as in one of two columns, is scaled down where graphicx is loaded.
 _FIT = (
     r"\providecommand{\evlfit}[1]{{\small\setlength{\tabcolsep}{4pt}\sbox0{#1}\leavevmode"
@@ -70,8 +72,8 @@ class _Sheet:
     def value(self, typed: str, cell: TableCell, claims: Sequence[str]) -> str:
         return self.figure(typed, cell.number, claims)
 
-    def figure(self, typed: str, number_id: str, options: Sequence[str] = ()) -> str:
-        return self._bind(self.signed(typed), number_id, options)
+    def figure(self, typed: str, number: Number, options: Sequence[str] = ()) -> str:
+        return self._bind(self.signed(typed), number.id, options)
 
     def _digits_for(self, cells: Sequence[TableCell | None]) -> int:
         """One number of decimals for a column, which gives its largest value three or four digits."""
@@ -105,8 +107,8 @@ class _Sheet:
         if spread == "sd" and cell.sd is not None:
             sd = self.figure(typed(cell.sd), cell.sd_number or cell.number, () if cell.sd_number else ("sd",))
             text += self.small(self.plus_minus + sd)
-        elif spread == "se" and cell.se is not None:
-            text += self.small(self.plus_minus + self.figure(typed(cell.se), cell.number, ("se",)))
+        elif spread == "se" and cell.number.se is not None:
+            text += self.small(self.plus_minus + self.figure(typed(cell.number.se), cell.number, ("se",)))
         elif cell.interval and (spread == "interval" or (spread == "sd" and not measure.fields)):
             low, high = (
                 self.figure(typed(end), cell.number, (name,))
@@ -135,7 +137,9 @@ class _Sheet:
         cells = [cell for row in result.rows for cell in row.cells if cell]
         sentences = []
         if any(cell.best for cell in cells):
-            tied = f"; {self.tied_name}: not told apart from it by a paired test" * any(c.tied for c in cells)
+            test = f"a paired test at {self.text(f'{100 - result.confidence * 100:.3g}%')}"
+            test += ", adjusted for multiple comparisons" * result.adjusted
+            tied = f"; {self.tied_name}: not told apart from it by {test}" * any(c.tied for c in cells)
             sentences.append(f"{self.best_name}: best of its {'row' if result.by_row else 'column'}{tied}.")
         if untested := sum(cell.untested for cell in cells):
             sentences.append(f"{counted(untested, 'cell')} could not be tested against it, and may be tied.")
@@ -373,7 +377,10 @@ class _Latex(_Sheet):
         result, ignore = self.result, " % evl-ignore"
         headings = [result.columns[column] for column in columns]
         alignment = "r" if all(self._is_bare(row, column) for row in rows for column in columns) else "l"
-        yield rf"\evlfit{{\begin{{tabular}}{{l{alignment * len(columns)}}}"
+        is_long = _is_longer_than_a_page(len(rows))
+        opening = r"{\small\setlength{\tabcolsep}{4pt}" if is_long else r"\evlfit{"
+        environment = "longtable" if is_long else "tabular"
+        yield rf"{opening}\begin{{{environment}}}{{l{alignment * len(columns)}}}"
         yield r"\toprule"
         for spans in _spans(headings):
             titles = [
@@ -393,7 +400,7 @@ class _Latex(_Sheet):
             titles.append(rf"\makebox[{widths[column]:.0f}pt][{alignment}]{{{title}}}" if widths else title)
         line = " & ".join([rf"\shortstack{{{self.text(result.corner.capitalize())}\strut}}", *titles])
         yield rf"{line} \\{ignore_comment(line, ignore)}"
-        yield r"\midrule"
+        yield r"\midrule" + r"\endhead" * is_long
         for row in rows:
             label = self._label(result.rows[row])
             yield (
@@ -401,12 +408,23 @@ class _Latex(_Sheet):
                 + rf" \\{ignore_comment(label, ignore)}"
             )
         yield r"\bottomrule"
-        yield r"\end{tabular}}\par\medskip"
+        yield rf"\end{{{environment}}}}}\par\medskip"
 
     def _is_bare(self, row: int, column: int) -> bool:
         return bool(re.fullmatch(r"[-–0-9.]+", self._plain.cell(row, column)))
 
+    def advice(self) -> str:
+        """What a document must do to hold all of the table, if it is longer than a page."""
+        sizes = [len(block) for block in self.blocks()] * len(self._pieces())
+        if any(map(_is_longer_than_a_page, sizes)):
+            return "It runs over pages: load longtable too, and input it outside any float, in one column."
+        if sum(size + _LINES_AROUND_ROWS for size in sizes) > _LINES_OF_A_PAGE:
+            return "It runs over pages: input it outside any float."
+        return ""
+
     def lines(self) -> Iterator[str]:
+        if advice := self.advice():
+            yield f"% {advice}"
         yield _FIT + "%"
         pieces, needed = self._pieces(), self._widths()
         totals = [sum(needed[column] for column in piece) for piece in pieces]
@@ -422,6 +440,15 @@ class _Latex(_Sheet):
                 yield from self._tabular(block, piece, widths)
         for line in self.legend():
             yield rf"{{\footnotesize {line}\par}}{ignore_comment(line, ' % evl-ignore')}"
+
+
+def _is_longer_than_a_page(rows: int) -> bool:
+    return rows + _LINES_AROUND_ROWS > _LINES_OF_A_PAGE
+
+
+def latex_advice(result: ResultsTable) -> str:
+    """What a document must do to hold all of a long table. A float would cut it off with only a warning."""
+    return _Latex(result, _unbound).advice()
 
 
 def _spaced(text: str, heading: Heading) -> str:
@@ -451,7 +478,7 @@ def results_rows(result: ResultsTable) -> Table:
             cell.difference.value if cell.difference else None, 1 if result.relative else factor
         ),
         "marks": lambda cell: " ".join(["best"] * cell.best + ["tied"] * cell.tied + [*cell.marks]) or None,
-        "number": lambda cell: cell.number,
+        "number": lambda cell: cell.number.id,
     }
     titles = [result.corner, *(column.label for column in result.columns)]
     rows: list[list[Cell]] = [
@@ -491,7 +518,7 @@ def _table_data(result: ResultsTable) -> Table:
             cell.best,
             cell.tied,
             " ".join(cell.marks) or None,
-            cell.number,
+            cell.number.id,
         ]
         for row, column, cell in places
     ]

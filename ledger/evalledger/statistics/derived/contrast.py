@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import cycle
 
 from evalledger.engine.definition import stored_definition
 from evalledger.engine.evaluation import Evaluation
@@ -12,7 +13,7 @@ from evalledger.pairing.bridges import GENERATING, AggregateSide
 from evalledger.pairing.contrast import Context, Contrast, CoverageChange, Side, State, UnpairedError
 from evalledger.pairing.matching import is_remeasurement
 from evalledger.statistics.contrast import AggregateContrast
-from evalledger.statistics.derived.formula import DIFFERENCE
+from evalledger.statistics.derived.formula import DIFFERENCE, MEAN
 from evalledger.statistics.derived.statistic import (
     Derivation,
     Derived,
@@ -32,8 +33,40 @@ def _outline(given: Input) -> str:
     """What two inputs must have in common to stand for each other."""
     if not isinstance(derivation := given.workings, Derivation):
         return given.record.statistic
-    across = f" across {derivation.across}s" if derivation.across else ""
-    return f"{derivation.formula.text} of {', '.join(derivation.inputs)}{across}"
+    if derivation.across:
+        return f"{derivation.formula.text} across {derivation.across}s"
+    return f"{derivation.formula.text} of {', '.join(derivation.inputs)}"
+
+
+def _shared_draws(a: Input, b: Input) -> list[tuple[str, str]]:
+    """For two means across a column of the evidence, the names of the inputs from each rater or seed that both have.
+
+    There are none unless they share two. Seeds that are settings of other runs have only their numbers in common.
+    """
+    found: list[dict[str | None, str]] = []
+    for given in (a, b):
+        if not (isinstance(mean := given.workings, Derivation) and mean.across and mean.formula.text == MEAN):
+            return []
+        keys = {draw.number.slice.get(mean.across): name for name, draw in mean.inputs.items()}
+        found.append(keys if None not in keys and len(keys) == len(mean.inputs) else {})
+    shared = [(name, found[1][key]) for key, name in found[0].items() if key in found[1]]
+    return shared if len(shared) > 1 and a.workings.across == b.workings.across else []
+
+
+def _places(a: Input, b: Input) -> list[tuple[str, str]]:
+    """The names of the inputs that stand for each other. Of unequally many seeds, the fewer are used again."""
+    ours, theirs = list(a.workings.inputs), list(b.workings.inputs)
+    in_turn = zip(ours, cycle(theirs)) if len(ours) > len(theirs) else zip(cycle(ours), theirs)
+    return _shared_draws(a, b) or list(in_turn)
+
+
+def difference_of(a: Input, b: Input, label: str | None = None) -> Input:
+    """B minus A. Means over the same raters are subtracted rater by rater, so that each one's leniency cancels."""
+    draws = _shared_draws(a, b)
+    if not draws or not len(draws) == len(a.workings.inputs) == len(b.workings.inputs):
+        return derived_number(DIFFERENCE, {"x": a, "y": b}, label=label)
+    gaps = [difference_of(a.workings.inputs[x], b.workings.inputs[y], label) for x, y in draws]
+    return derived_number(MEAN, {"x": gaps}, label=label, across=a.workings.across)
 
 
 def _counterparts(a: Input, b: Input) -> Iterator[tuple[Input, Input]]:
@@ -41,8 +74,8 @@ def _counterparts(a: Input, b: Input) -> Iterator[tuple[Input, Input]]:
     if a.number.id == b.number.id:
         return
     if isinstance(a.workings, Derivation) and _outline(a) == _outline(b):
-        for name, given in a.workings.inputs.items():
-            yield from _counterparts(given, b.workings.inputs[name])
+        for x, y in _places(a, b):
+            yield from _counterparts(a.workings.inputs[x], b.workings.inputs[y])
     else:
         yield a, b
 
@@ -100,17 +133,10 @@ class DerivedContrast(Contrast):
         if a.number.id == b.number.id:
             return a, b
         if isinstance(a.workings, Derivation):
-            pairs = {
-                name: self._cut(given, b.workings.inputs[name]) for name, given in a.workings.inputs.items()
-            }
-            return (
-                computed_from(
-                    a.record.name, a.record.parameters, {name: x for name, (x, _) in pairs.items()}
-                ),
-                computed_from(
-                    b.record.name, b.record.parameters, {name: y for name, (_, y) in pairs.items()}
-                ),
-            )
+            ours, theirs = {}, {}
+            for x, y in _places(a, b):
+                ours[x], theirs[y] = self._cut(a.workings.inputs[x], b.workings.inputs[y])
+            return _with_inputs(a, ours), _with_inputs(b, theirs)
         if not (contrast := self._contrasts[a.number.id, b.number.id]):
             return a, b
         if not isinstance(contrast, AggregateContrast):
@@ -133,7 +159,7 @@ class DerivedContrast(Contrast):
 
     def test(self) -> Paired:
         a, b = self._like_for_like
-        difference = derived_number(DIFFERENCE, {"x": a, "y": b})
+        difference = difference_of(a, b)
         if a.number.value is None or b.number.value is None or not (test := constant_test(difference, 0.0)):
             raise UnpairedError(difference.number.uncertainty.note or "their difference has no interval")
         independent = any(given.number.is_published for pair in self._pairs.values() for given in pair)
@@ -159,6 +185,13 @@ class DerivedContrast(Contrast):
         for x, y in self._pairs.values():
             if not (x.number.is_published or y.number.is_published):
                 yield CoverageChange(x.number.covered, y.number.covered, f" in {label_of(y.number)}")
+
+
+def _with_inputs(given: Input, inputs: dict[str, Input]) -> Input:
+    """A derived number over other inputs, or over only some of its draws."""
+    if len(inputs) < len(given.workings.inputs):
+        inputs = dict(zip(given.workings.inputs, inputs.values(), strict=False))
+    return computed_from(given.record.name, given.record.parameters, inputs)
 
 
 def _over(given: Input, rows: Evaluation, beside: str) -> Input:
