@@ -1,7 +1,6 @@
 """A results table by hand: each mean with its interval, the best of each task, and paired t-tests against it."""
 
 import json
-import math
 import sys
 
 import numpy as np
@@ -15,7 +14,8 @@ for task, rows in pd.read_parquet(sys.argv[1]).groupby("task"):
     best = np.isclose(means, means.max(), rtol=1e-12, atol=0)
     p = stats.ttest_rel(wide.loc[:, ~best], wide[[means.idxmax()]]).pvalue
     order = np.argsort(p)
-    holm = np.maximum.accumulate(p[order] * (math.comb(len(means), 2) - np.arange(len(p))))
+    rows_left = len(means) - np.arange(len(p))
+    holm = np.maximum.accumulate(p[order] * rows_left * (rows_left - 1) / 2)
     tied = np.zeros(len(means), bool)
     tied[np.flatnonzero(~best)[order]] = holm >= 0.05
     cells += (

@@ -259,14 +259,15 @@ def test_across_seeds(ledger, evl):
         ledger.table("a*", across="seed")
 
 
-def test_compare_tests_unequally_many_seeds_as_the_table_does(ledger):
-    for model, seeds in (("a", 3), ("b", 2)):
-        for seed in range(seeds):
+@pytest.mark.parametrize("of_b", [(0, 1), (1, 2, 3)])
+def test_compare_tests_means_over_other_seeds_as_the_table_does(ledger, of_b):
+    for model, seeds in (("a", (0, 1, 2)), ("b", of_b)):
+        for seed in seeds:
             values = scores(0.6 + seed / 100 + (model == "a") / 10, seed)
             record(ledger, model, "x", values, name=f"{model}{seed}", settings={"seed": seed})
     a, b = (row.cells[0] for row in ledger.table(across="seed", name="t").rows)
     paired = ledger.compare(b.number.id, a.number.id).paired
-    assert (paired.difference, paired.p) == pytest.approx((0.71 - 0.605, b.p))
+    assert (paired.difference, paired.p) == pytest.approx((0.11 - np.mean(of_b) / 100, b.p))
 
 
 def test_means_over_the_same_raters_are_paired_rater_by_rater(ledger):
@@ -300,7 +301,7 @@ def test_imported_runs_show_what_the_tool_publishes(ledger):
         "wiki": docs("word_perplexity", [[-10.0, 2], [-2.0, 4]]),
         "mrpc": docs("f1", [[1, 1], [1, 0], [0, 0], [0, 0]]),
     }
-    ledger.import_(lm_eval_output("logs", results, samples).parent)
+    ledger.import_results(lm_eval_output("logs", results, samples).parent)
     table = ledger.table()
     assert grid(table) == pytest.approx({("lab/m1", "wiki"): np.exp(2), ("lab/m1", "mrpc"): 2 / 3})
     assert "f1 for mrpc" in table.notes[-1] and "word_perplexity for wiki" in table.notes[-1]
@@ -309,14 +310,14 @@ def test_imported_runs_show_what_the_tool_publishes(ledger):
 
 
 def test_helm_has_no_column_for_its_bookkeeping(ledger, published):
-    ledger.import_(published / "helm_runs")
+    ledger.import_results(published / "helm_runs")
     shown, every = ({c.fields["metric"] for c in ledger.table(**o).columns} for o in ({}, {"metric": "all"}))
     assert "exact_match" in shown and {"batch_size", "num_bytes"} <= every - shown
 
 
 def test_what_has_no_cell_is_named(study):
     record(study, "d", "quiz@1", np.where(np.arange(ITEMS) < 50, np.nan, 0.5))
-    table = study.table(missing="exclude", where="item < 50")
+    table = study.table(missing="exclude", where="CAST(item AS INTEGER) < 50")
     assert "no cell, for d/quiz@1 acc" in " ".join(table.notes)
 
 

@@ -257,9 +257,6 @@ class _Html(_Markdown):
     def text(self, text: str) -> str:
         return escape(text)
 
-    def small(self, text: str) -> str:
-        return f"<small>{text}</small>"
-
     def lines(self) -> Iterator[str]:
         result, ignore = self.result, "<!-- evl-ignore -->"
         for block in self.blocks():

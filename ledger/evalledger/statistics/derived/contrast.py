@@ -10,6 +10,7 @@ from evalledger.engine.evaluation import Evaluation
 from evalledger.engine.summary import summarise
 from evalledger.identity import record_id
 from evalledger.pairing.bridges import GENERATING, AggregateSide
+from evalledger.pairing.content import BridgeCandidates
 from evalledger.pairing.contrast import Context, Contrast, CoverageChange, Side, State, UnpairedError
 from evalledger.pairing.matching import is_remeasurement
 from evalledger.statistics.contrast import AggregateContrast
@@ -96,8 +97,11 @@ class DerivedContrast(Contrast):
 
     @cached_property
     def _contrasts(self) -> dict[tuple[str, str], Contrast | None]:
+        # A bridge would put another seed's run in an input's place.
         context = replace(
-            self.context, options=self.context.options.model_copy(update={"by": (), "name": None})
+            self.context,
+            options=self.context.options.model_copy(update={"by": (), "name": None}),
+            bridges=BridgeCandidates(self.context.runs.catalog, within=()),
         )
         return {
             key: statistic_of(y.record).contrast(self._side(x), self._side(y), context)
