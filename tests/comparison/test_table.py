@@ -83,7 +83,7 @@ def test_ties_are_the_test_of_compare_adjusted_for_the_pairs_that_remain(ledger,
         record(ledger, f"m{place}", "quiz", (latent > 0) * 1.0 if binary else latent)
     plain, table = ledger.table(adjust="none"), ledger.table()
     (best, _), *_ = marked(table, "best")
-    for (model, column), p in grid(plain, "p").items():
+    for (model, _), p in grid(plain, "p").items():
         if model != best:
             assert p == pytest.approx(ledger.compare(f"{model}/quiz", f"{best}/quiz").paired.p)
     plain_ps, adjusted_ps = (sorted(filter(None, grid(made, "p").values())) for made in (plain, table))
