@@ -224,7 +224,7 @@ def test_average_and_baseline(ledger):
     record(ledger, "c", "x", scores(0.9, 1))
     table = ledger.table(average=True, baseline="a")
     average = table.rows[1].cells[2]
-    se = np.hypot(*(stats.sem(values["b", dataset]) for dataset in "xy")) / 2
+    se = stats.sem((values["b", "x"] + values["b", "y"]) / 2)  # the two datasets' items share their ease
     assert (average.value, average.number.se, average.best) == (pytest.approx(0.55), pytest.approx(se), True)
     assert average.interval == pytest.approx((0.55 - 1.98 * se, 0.55 + 1.98 * se), abs=se / 20)
     assert table.rows[0].cells[2].p < 1e-6
