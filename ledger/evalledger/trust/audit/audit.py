@@ -24,6 +24,7 @@ from evalledger.trust.audit.scope import (
     ledger_citations,
     named,
     release_citations,
+    table_citations,
 )
 from evalledger.trust.bundle import BundleStore
 from evalledger.trust.seals import check_seal
@@ -152,7 +153,7 @@ def _scope(
 ) -> Scope:
     catalog, least, whole = store.catalog(), options.min_coverage, not (review or release)
     citations = [
-        *(ledger_citations(catalog) if whole else ()),
+        *(ledger_citations(catalog) + table_citations(catalog) if whole else ()),
         *(
             Citation(number, where, table and f"the table at {table}", of_interval=of_interval)
             for number, where, table, of_interval in (review.cited() if review else ())

@@ -11,7 +11,7 @@ from evalledger.statistics.registry import statistic_of
 from evalledger.store import Catalog, Store, Stored
 from evalledger_schemas.base import Record
 from evalledger_schemas.numbers import Number
-from evalledger_schemas.records import NumberRecord, Release, Run
+from evalledger_schemas.records import KeptTable, NumberRecord, Release, Run
 
 R = TypeVar("R", bound=Record)
 T = TypeVar("T")
@@ -133,6 +133,16 @@ def ledger_citations(catalog: Catalog) -> list[Citation]:
         if not catalog.retraction(number.id):
             found.append(Citation(number, table=f"{folder + '/*'!r}" if slash else None))
     return found
+
+
+def table_citations(catalog: Catalog) -> list[Citation]:
+    """A citation of each number without a name in a kept table, unless either was retracted."""
+    return [
+        Citation(number, f"table {table.label!r}")
+        for table in catalog.current(KeptTable)
+        for number in (catalog.get(cited, NumberRecord) for cited in table.record.numbers)
+        if not (number.record.name or catalog.retraction(table.id) or catalog.retraction(number.id))
+    ]
 
 
 def grouped(things: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:

@@ -421,7 +421,7 @@ class _Refresh:
                 before.setdefault(place(record, runs), []).append(self._catalog.result(cited).value)
 
         def old_value(cell: TableCell) -> float | None:
-            record = self._catalog.get(cell.number, NumberRecord).record
+            record = self._catalog.get(cell.number.id, NumberRecord).record
             values = before.get(place(record, record.runs), [])
             return values[0] if len(values) == 1 else None
 
