@@ -215,7 +215,8 @@ def test_recording_files_imports_neither_pandas_nor_duckdb(ledger):
     frame.to_csv("a.csv", index=False)
     frame.to_parquet("a.parquet")
     frame.to_json("a.json", orient="records")
-    ledger.record(frame, name="first", levels="item")  # A new level has ledger.duckdb rebuilt.
+    ledger.record(frame, name="first", levels="item")
+    ledger.tidy()  # DuckDB is loaded once, to give ledger.duckdb the new columns.
     script = """import sys, evalledger
 for path in ("a.csv", "a.parquet", "a.json"):
     evalledger.Ledger().record(path, levels="item", split_by="tag")
