@@ -55,7 +55,7 @@ def frames(size, rng):
 
 
 def record(ledger, size, prefix="model"):
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(len(prefix))
     for model, task in np.ndindex(size.models, size.tasks):
         ledger.record(
             frames(size, rng),
@@ -142,7 +142,7 @@ class Command(NamedTuple):
 FIRST = ("model0/*", "model1/*")
 ONE = "n/model0/task0/score0/topic0"
 COMMANDS = {
-    "record": Command(lambda ledger, size: record(ledger, size, "new")),
+    "record": Command(lambda ledger, size: record(ledger, size._replace(models=1, tasks=1), "new")),
     "record --from": Command(correct),
     "import": Command(imported),
     "report": Command(call("report", by="topic", **DEFINED)),

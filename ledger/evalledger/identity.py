@@ -73,7 +73,8 @@ class Stored(Generic[R_co]):
     @property
     def digest(self) -> str | None:
         """The digest of the table that it holds: a run's evidence or a dataset's roster."""
-        digest: str | None = getattr(self.record, "evidence", None) or getattr(self.record, "items", None)
+        fields = vars(self.record)
+        digest: str | None = fields.get("evidence") or fields.get("items")
         return digest
 
     @property

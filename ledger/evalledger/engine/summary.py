@@ -269,6 +269,7 @@ def summarise(
             for name, threshold in component.estimate.thresholds().items()
         },
         components=tuple(_components(evaluation)) if rule.parts else (),
+        details={},
         **counts_and_coverage(evaluation),
     )
 

@@ -5,10 +5,10 @@ Everything follows from the reach of the interval, so it holds for whichever met
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 
+from evalledger.distributions import t_quantile
 from evalledger.views.wording import counted
 from evalledger_schemas.comparisons import Paired
 from evalledger_schemas.options import Adjustment
@@ -25,7 +25,7 @@ def with_power(test: Paired, detect: float | None = None, together: int = 1) -> 
         return test
     tail, freedom = _tail(test), _freedom(test)
     update: dict[str, float | None] = {
-        "detectable": error * (_t(freedom, 1 - tail / test.tests) + _t(freedom, POWER))
+        "detectable": error * (t_quantile(freedom, 1 - tail / test.tests) + t_quantile(freedom, POWER))
     }
     if detect:
         update["clusters_needed"] = _clusters(test, error / detect, POWER ** (1 / together))
@@ -48,7 +48,7 @@ def more_data(test: Paired, clusters: int, *, extra: bool = False) -> str:
 
 def _error(test: Paired, reach: float) -> float | None:
     """The standard error with which Student's t would reach as far."""
-    return reach / _t(_freedom(test), 1 - _tail(test)) if math.isfinite(reach) else None
+    return reach / t_quantile(_freedom(test), 1 - _tail(test)) if math.isfinite(reach) else None
 
 
 def _clusters(test: Paired, error_to_effect: float, power: float | None, tests: int = 1) -> int | None:
@@ -63,8 +63,10 @@ def _clusters(test: Paired, error_to_effect: float, power: float | None, tests: 
     sureness = max(freedom / 4, min(freedom, 4))
 
     def asked_at(clusters: float) -> float:
-        t = _t(max((freedom + 1) * clusters / present - 1, 1), 1 - _tail(test) / tests)
-        errors = t if power is None else max(float(nctdtrit(sureness, t, POWER)), t + _t(math.inf, power))
+        t = t_quantile(max((freedom + 1) * clusters / present - 1, 1), 1 - _tail(test) / tests)
+        errors = (
+            t if power is None else max(float(nctdtrit(sureness, t, POWER)), t + t_quantile(math.inf, power))
+        )
         return present * (errors * error_to_effect) * (errors * error_to_effect)
 
     # More clusters have a smaller t, so the answer lies between these two.
@@ -85,13 +87,6 @@ def _tail(test: Paired) -> float:
 def _freedom(test: Paired) -> float:
     how = test.uncertainty
     return how.degrees_of_freedom or (max(how.clusters - 1, 1) if how.clusters else math.inf)
-
-
-@lru_cache(maxsize=1024)
-def _t(freedom: float, share: float) -> float:
-    from scipy.special import stdtrit
-
-    return float(stdtrit(freedom, share))
 
 
 def adjusted(p_values: Sequence[float], method: Adjustment) -> list[float]:

@@ -1,6 +1,6 @@
 """The numbers of one leaderboard, of any statistic: their order, and the paired test of any two."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -91,11 +91,14 @@ class Rivals:
         return side
 
     def _in_all_slices(self, side: AggregateSide) -> Evaluation:
-        components = tuple(
-            ComponentCache(self.runs).component(component.plan, component.source)
-            for component in side.evaluation.components
-        )
-        return Evaluation(side.plan, components)
+        def evaluate() -> Evaluation:
+            components = tuple(
+                ComponentCache(self.runs).component(component.plan, component.source)
+                for component in side.evaluation.components
+            )
+            return Evaluation(side.plan, components)
+
+        return self.runs.recent.get(("rival", side.whole_key), evaluate, lambda whole: whole.rows)
 
     @cached_property
     def _matchers(self) -> list[Matcher]:
@@ -125,6 +128,16 @@ class Rivals:
 
     def difference(self, side: AggregateSide, other: AggregateSide) -> Difference | None:
         """One aggregate minus another on their shared items, or None if they share none."""
+        if not side.record.slice:
+            return self._whole_difference(side, other)
+        whole = self.runs.recent.get(
+            ("rivals", side.whole_key, other.whole_key, self.same_items),
+            lambda: self._whole_difference(side, other),
+            lambda whole: whole.rows if whole else 0,
+        )
+        return whole and whole.slice(side.record.slice)
+
+    def _whole_difference(self, side: AggregateSide, other: AggregateSide) -> Difference | None:
         matches = self._matches(other, side)
         if any(match.obstacle for match in matches):
             return None
@@ -132,7 +145,7 @@ class Rivals:
             self._on(other, [match.a for match in matches]),
             self._on(side, [match.b for match in matches]),
         )
-        return Difference.of(a, b, matches, side.record.slice)
+        return Difference.of(a, b, matches, {})
 
     def _within_slice(self, side: AggregateSide, other: AggregateSide) -> Difference | None:
         """The difference of two means whose slices have the same rows, which needs no row from outside them."""
@@ -184,7 +197,26 @@ class Rivals:
     def on_shared_items(self) -> tuple[int | None, list[float | None]]:
         """How many items were asked of every aggregate, and the value of each of `sides` on those."""
         places = {at: side for at, side in enumerate(self.valued) if isinstance(side, AggregateSide)}
-        sides, nothing = list(places.values()), list[float | None]([None] * len(self.sides))
+        sides = list(places.values())
+        keys = [side.whole_key for side in sides]
+        if sides and sides[0].record.slice:
+            count, shared = self.runs.recent.get(
+                ("shared", keys[0], frozenset(keys), self.same_items),
+                lambda: self._shared_by(sides),
+                lambda found: sum(evaluation.rows for evaluation in found[1].values()),
+            )
+        else:
+            count, shared = self._shared_by(sides)
+        values = {
+            at: value_if_possible(shared[side.whole_key].slice(side.record.slice))
+            for at, side in places.items()
+            if shared
+        }
+        aggregates = any(isinstance(side, AggregateSide) for side in self.sides)
+        return count if aggregates else None, [values.get(at) for at in range(len(self.sides))]
+
+    def _shared_by(self, sides: Sequence[AggregateSide]) -> tuple[int, dict[Hashable, Evaluation]]:
+        """How many items were asked of all these, and the rows of each on those items, in all slices."""
         matched_runs, count = [], 0
         for matches in zip(*(self._matches(sides[0], side) for side in sides), strict=True):
             level = min((match.a.level for match in matches), key=matches[0].a.whole.levels.index)
@@ -192,7 +224,7 @@ class Rivals:
             for match in matches:
                 everywhere &= np.bincount(match.a.within(level), minlength=len(everywhere)) > 0
             if not everywhere.any():
-                return 0, nothing
+                return 0, {}
             count = max(count, int(everywhere.sum()))
             matched_runs.append(
                 [
@@ -200,9 +232,5 @@ class Rivals:
                     for match in matches
                 ]
             )
-        values = {
-            at: value_if_possible(self._on(side, matched).slice(side.record.slice))
-            for (at, side), matched in zip(places.items(), zip(*matched_runs, strict=True), strict=True)
-        }
-        aggregates = any(isinstance(side, AggregateSide) for side in self.sides)
-        return count if aggregates else None, [values.get(at) for at in range(len(self.sides))]
+        by_side = zip(sides, zip(*matched_runs, strict=True), strict=True)
+        return count, {side.whole_key: self._on(side, matched) for side, matched in by_side}

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
 
 from evalledger.arrays import Floats, magnitude
+from evalledger.distributions import normal_cdf, normal_quantile, t_cdf, t_quantile
 from evalledger.engine.uncertainty.design import Design
 from evalledger.engine.uncertainty.intervals import (
     MOST_STRETCH,
@@ -134,16 +136,14 @@ def _bonett_price(gained: float, lost: float, pairs: float, scale: float, tail: 
     Where nearly all moves go one way, its far end is wrong up to 6% of the time, so that end reaches at least
     as far as the exact bound on those moves. The near end, and so p, is Bonett and Price's.
     """
-    from scipy.special import ndtr, ndtri
-
     up, down = (gained + 1) / (pairs + 2), (lost + 1) / (pairs + 2)
     centre, se = up - down, math.sqrt((up + down - (up - down) ** 2) / (pairs + 2))
-    low, high = centre + float(ndtri(tail)) * se, centre - float(ndtri(tail)) * se
+    low, high = centre + normal_quantile(tail) * se, centre - normal_quantile(tail) * se
     if lost >= gained:
         low = min(low, gained / pairs - exact_share(lost, pairs, tail * _EXACT_SLACK)[1])
     if gained >= lost:
         high = max(high, exact_share(gained, pairs, tail * _EXACT_SLACK)[1] - lost / pairs)
-    return _Inference("bonett-price", low * scale, high * scale, 2 * float(ndtr(-abs(centre) / se)))
+    return _Inference("bonett-price", low * scale, high * scale, 2 * normal_cdf(-abs(centre) / se))
 
 
 def _counted(moves: Floats, design: Design, tail: float) -> _Inference:
@@ -178,9 +178,7 @@ def _all_alike(value: float, spread: SamplingError, tail: float) -> _Inference |
 
 def _student(value: float, spread: SamplingError, tail: float, *, skewed: bool = True) -> _Inference:
     """The t interval, stretched towards a long tail as far as Hall's (1992) transformation reaches."""
-    from scipy.special import stdtr, stdtrit
-
-    t, statistic = -float(stdtrit(spread.freedom, tail)), abs(value) / spread.se
+    t, statistic = -t_quantile(spread.freedom, tail), abs(value) / spread.se
     below = above = t
     skewness = difference_skewness(spread.design) if skewed else 0.0
     if bend := abs(skewness) / math.sqrt(spread.design.count) / spread.inflation**3:
@@ -189,14 +187,12 @@ def _student(value: float, spread: SamplingError, tail: float, *, skewed: bool =
         if value * skewness < 0:
             bent = (1 - (1 - bend * statistic / 3) ** 3) / bend - bend / 6
             statistic = max(min(statistic, bent), statistic / MOST_STRETCH)
-    p = 2 * float(stdtr(spread.freedom, -statistic))
+    p = 2 * t_cdf(spread.freedom, -statistic)
     return _Inference("jackknife-t", value - below * spread.se, value + above * spread.se, p)
 
 
 def _resampled(value: float, spread: SamplingError, tail: float) -> _Inference | None:
     """Percentiles of the paired bootstrap. Past the last draw, they go on in proportion to the normal deviate."""
-    from scipy.special import ndtri, stdtrit
-
     design = spread.design
     plain = len(design.parts) == 2 and not design.components[0].plan.name
     a, b = (order_bounds(part, 1.0) if plain else None for part in design.parts[:: len(design.parts) - 1])
@@ -209,12 +205,12 @@ def _resampled(value: float, spread: SamplingError, tail: float) -> _Inference |
     if not spread.se and not value:
         return _Inference("order-statistics", *apart(tail * _EXACT_SLACK), 1.0) if a and b else None
     shifts = np.sort(spread.shifts[~np.isnan(spread.shifts)]) * spread.inflation
-    deviates = ndtri(np.arange(1, len(shifts) + 1) / (len(shifts) + 1))
+    deviates = _normal_scores(len(shifts))
     widening = math.sqrt(design.count / (design.count - len(design.stratum_sizes)))
     freedom = SamplingError(design).freedom
 
     def deviate(at: float) -> float:
-        return min(abs(float(stdtrit(freedom, at))), _LARGEST_T) * widening
+        return min(abs(t_quantile(freedom, at)), _LARGEST_T) * widening
 
     # From five clusters up, the whole range of the draws is wide enough for the interval itself.
     enough = design.count - len(design.stratum_sizes) >= _FEWEST_FOR_RANGE
@@ -240,25 +236,29 @@ def _resampled(value: float, spread: SamplingError, tail: float) -> _Inference |
     return replace(result.joined(_inverted("order-statistics", unbounded, tail)), method=result.method)
 
 
+@lru_cache(maxsize=16)
+def _normal_scores(count: int) -> Floats:
+    """Where so many sorted draws of a standard normal are expected to lie."""
+    return np.array([normal_quantile(rank / (count + 1)) for rank in range(1, count + 1)])
+
+
 def _inverted(method: IntervalMethod, ends: Callable[[float], Ends], tail: float) -> _Inference:
     return _Inference(method, *ends(tail), inverted_p(ends))
 
 
 def inverted_p(ends: Callable[[float], Ends], largest_z: float = _LARGEST_Z) -> float:
     """The level at which an interval would touch zero. `ends` gives it for the chance in each tail."""
-    from scipy.special import ndtr
-
     excluding, including = 0.0, largest_z
     for _ in range(45):
         z = (excluding + including) / 2
-        low, high = ends(float(ndtr(-z)))
+        low, high = ends(normal_cdf(-z))
         excluding, including = (z, including) if low > 0 or high < 0 else (excluding, z)
-    return 2 * float(ndtr(-excluding))
+    return 2 * normal_cdf(-excluding)
 
 
 def _first_revision(value: float, spread: SamplingError, confidence: float, linear: bool) -> Tested:
     """For the numbers recorded under it. Its p could disagree with its interval."""
-    from scipy.special import bdtr, ndtri, stdtr
+    from scipy.special import bdtr
 
     design, found = spread.design, precision(value, spread, confidence, 1, own_scale=False)
     if spread.obstacle:
@@ -269,8 +269,8 @@ def _first_revision(value: float, spread: SamplingError, confidence: float, line
     if not spread.smooth:
         draws = value + spread.shifts[~np.isnan(spread.shifts)]
         tail = (min((draws <= 0).sum(), (draws >= 0).sum()) + 1) / (len(draws) + 1)
-        t = ndtri(min(tail, 0.5)) * math.sqrt(1 - len(design.stratum_sizes) / design.count)
-        return Tested(found, 2 * float(stdtr(spread.freedom, t)), "bootstrap")
+        t = normal_quantile(min(tail, 0.5)) * math.sqrt(1 - len(design.stratum_sizes) / design.count)
+        return Tested(found, 2 * t_cdf(spread.freedom, t), "bootstrap")
     if not spread.se:
         return Tested(found, 2.0 ** (1 - design.count) if value else 1.0, "sign")
-    return Tested(found, 2 * float(stdtr(spread.freedom, -abs(value) / spread.se)), "t")
+    return Tested(found, 2 * t_cdf(spread.freedom, -abs(value) / spread.se), "t")

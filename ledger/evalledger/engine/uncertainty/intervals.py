@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from evalledger.arrays import Floats, Integers, Mask, renumbered, without
+from evalledger.distributions import normal_cdf, normal_quantile, t_quantile
 from evalledger.engine.evaluation import Component
 from evalledger.engine.reducers.definition import LABEL
 from evalledger.engine.reducers.verification import threshold_rank
@@ -33,9 +34,7 @@ _UNSEEN_TAIL = 0.099  # of the interval's width
 
 def quantile_of_t(freedom: float, confidence: float) -> float:
     """How many standard errors a two-sided interval reaches."""
-    from scipy.special import stdtrit
-
-    return float(stdtrit(freedom, (1 + confidence) / 2))
+    return t_quantile(freedom, (1 + confidence) / 2)
 
 
 def welch_freedom(errors: Iterable[tuple[float, float]]) -> float:
@@ -60,8 +59,6 @@ def exact_share(successes: float, trials: float, tail: float) -> Ends:
 
 def _effective_size(events: Mask, of_member: Integers, strata: Integers, inflation: float) -> float:
     """How many independent members would give the share of `events` the error that these clusters give it."""
-    from scipy.special import ndtri, stdtrit
-
     sizes = np.bincount(of_member, minlength=len(strata))
     members, share, present = len(events), float(events.mean()), sizes > 0
     clusters = members**2 / float(np.square(sizes, dtype=np.float64).sum())
@@ -70,8 +67,8 @@ def _effective_size(events: Mask, of_member: Integers, strata: Integers, inflati
     if 0 < share < 1 and present.sum() > 1 and (clusters < members or strata.any()):
         hits = np.bincount(of_member, events, len(sizes))[present]
         se = standard_error((share * sizes[present] - hits) / (members - sizes[present]), strata)
-        t = float(stdtrit(max(clusters - strata.max() - 1, 1), 0.975))
-        size = max(share * (1 - share) * (float(ndtri(0.975)) / t / se) ** 2, clusters) if se else clusters
+        t = t_quantile(max(clusters - strata.max() - 1, 1), 0.975)
+        size = max(share * (1 - share) * (normal_quantile(0.975) / t / se) ** 2, clusters) if se else clusters
     # Only strata can make a sample worth more than its size.
     return (size if strata.any() else min(size, members)) / inflation**2
 
@@ -370,10 +367,8 @@ def _unbounded_threshold(spread: SamplingError, confidence: float) -> str | None
 
 def _interval(value: float, spread: SamplingError, confidence: float) -> tuple[IntervalMethod, Ends] | None:
     """The method that suits the statistic, held within the statistic's range."""
-    from scipy.special import ndtri, stdtrit
-
     design, component = spread.design, spread.design.components[0]
-    t, z = float(stdtrit(spread.freedom, (1 + confidence) / 2)), float(ndtri((1 + confidence) / 2))
+    t, z = t_quantile(spread.freedom, (1 + confidence) / 2), normal_quantile((1 + confidence) / 2)
     outermost = (step.reducer.interval for step in reversed(component.operations) if not step.is_mean)
     suited = next(outermost, "usual")
     found: tuple[IntervalMethod, Ends] | None
@@ -397,10 +392,8 @@ def _interval(value: float, spread: SamplingError, confidence: float) -> tuple[I
 def _usual_interval(
     value: float, spread: SamplingError, confidence: float, own_scale: bool
 ) -> tuple[IntervalMethod, Ends] | None:
-    from scipy.special import ndtr, ndtri, stdtrit
-
     design, se = spread.design, spread.se
-    t, z = float(stdtrit(spread.freedom, (1 + confidence) / 2)), float(ndtri((1 + confidence) / 2))
+    t, z = t_quantile(spread.freedom, (1 + confidence) / 2), normal_quantile((1 + confidence) / 2)
     if own_scale and design.smooth and (trials := design.parts[0].binary_trials):
         size = value * (1 - value) / se**2 * (z / t) ** 2 if se else spread.effective_clusters
         low, high = _wilson(value, min(max(size, spread.fewest_clusters), trials), z)
@@ -415,8 +408,8 @@ def _usual_interval(
         return None
     if not spread.smooth:
         # Plain percentiles are too narrow in small samples, by the factor that t corrects for a mean.
-        t = float(stdtrit(SamplingError(design).freedom, (1 + confidence) / 2))
-        tail = float(ndtr(-t * math.sqrt(design.count / (design.count - len(design.stratum_sizes)))))
+        t = t_quantile(SamplingError(design).freedom, (1 + confidence) / 2)
+        tail = normal_cdf(-t * math.sqrt(design.count / (design.count - len(design.stratum_sizes))))
         low, high = (np.nanquantile(spread.shifts, [tail, 1 - tail]) * spread.inflation).tolist()
         return "bootstrap", (value + low, value + high)
     if own_scale and _is_heavily_skewed(design):

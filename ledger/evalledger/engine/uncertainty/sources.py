@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from evalledger.arrays import Floats, Integers, Mask, changes, owners, renumbered, valid
+from evalledger.distributions import t_quantile
 from evalledger.engine.estimate import Operation
 from evalledger.engine.evaluation import Component
 from evalledger.engine.missing import INELIGIBLE
@@ -437,20 +438,20 @@ class _SourcesSpread(SamplingError):
     """
 
     def __init__(self, base: SamplingError, extras: Sequence[_AddedSource]) -> None:
-        from scipy.special import stdtridf, stdtrit
+        from scipy.special import stdtridf
 
         super().__init__(base.design)
         self._base, self._extras, self.crossed = base, extras, True
         self.cluster = " and ".join([base.cluster, *(extra.name for extra in extras)])
         self.fewest_clusters = min(self.effective_clusters, *(extra.alone.freedom + 1 for extra in extras))
         self.se = math.hypot(base.se, *(_beyond(extra.alone.se, extra.counted) for extra in extras))
-        reaches = [base.se * float(stdtrit(base.freedom, 0.975))]
+        reaches = [base.se * t_quantile(base.freedom, 0.975)]
         for extra in extras:
             # The error of two or three seeds is too unsure to take all of the noise out of it.
             added = _beyond(extra.alone.se, extra.counted * math.sqrt(1 - 1 / extra.alone.freedom))
-            reaches.append(added * float(stdtrit(extra.alone.freedom, 0.975)))
+            reaches.append(added * t_quantile(extra.alone.freedom, 0.975))
         self.se = self.beyond_rounding(self.se)
-        alone = (extra.alone.se * float(stdtrit(extra.alone.freedom, 0.975)) for extra in extras)
+        alone = (extra.alone.se * t_quantile(extra.alone.freedom, 0.975) for extra in extras)
         if self.se and (reach := max(math.hypot(*reaches), *alone)) > reaches[0]:
             self.freedom = float(stdtridf(0.975, reach / self.se))
             self.inflation = reach / reaches[0] if base.se else 1.0
