@@ -83,7 +83,14 @@ def test_a_lost_race_checks_names_again_and_a_refusal_leaves_no_file(store, ledg
     assert {path.name for path in files_in(ledger)} == {"format.json", "00000001.json", *GIT_FILES, *DERIVED}
 
 
-def fail_at(patch, step, failure, after):
+@pytest.fixture
+def no_snapshot(monkeypatch):
+    """Building ledger.duckdb at each of a hundred steps is slow, and its own steps have their own test."""
+    for upkeep in ("follow_commits", "mend_snapshot"):
+        monkeypatch.setattr(f"evalledger.store.store.{upkeep}", lambda *_, **__: None)
+
+
+def fail_at(patch, step, failure, after, steps=STEPS):
     """Make the I/O call of that number fail, before or after it has had its effect."""
     calls = itertools.count()
 
@@ -97,7 +104,7 @@ def fail_at(patch, step, failure, after):
 
         return call
 
-    for owner, name in STEPS:
+    for owner, name in steps:
         patch.setattr(owner, name, failing(getattr(owner, name)))
     return calls
 
@@ -111,6 +118,7 @@ def fail_at(patch, step, failure, after):
     ],
 )
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.usefixtures("no_snapshot")
 def test_each_step_of_a_commit_failing_leaves_all_or_nothing(failure, after):
     record(Ledger.init("imports"), "r")
     outcomes = set()
@@ -130,6 +138,24 @@ def test_each_step_of_a_commit_failing_leaves_all_or_nothing(failure, after):
         if next(calls) <= step:
             break
     assert outcomes == {True, False}
+
+
+@pytest.mark.parametrize(
+    ("failure", "after"), [(OSError(errno.ENOSPC, "No space left"), False), (KeyboardInterrupt(), True)]
+)
+def test_each_swap_of_a_rebuild_failing_leaves_plain_duckdb_current(failure, after):
+    for step in itertools.count():
+        ledger = Ledger.init(f"ledger{step}")
+        with pytest.MonkeyPatch.context() as patch:
+            calls = fail_at(patch, step, failure, after, [(os, "replace")])
+            with suppress(KeyboardInterrupt):
+                record(ledger, "r")
+        with duckdb.connect(str(ledger.path / "ledger.duckdb"), read_only=True) as reader:
+            assert reader.sql("SELECT run, value FROM observations").fetchall() == [("r", 1)]
+        assert ledger.verify().findings == ()
+        if next(calls) <= step:
+            break
+    assert step > 1
 
 
 @pytest.mark.parametrize(
@@ -226,6 +252,7 @@ def test_what_a_kill_leaves_after_each_step_is_all_or_nothing(ledger, job):
     assert outcomes == {frozenset(), frozenset("cder")}
 
 
+@pytest.mark.usefixtures("no_snapshot")
 def test_each_step_of_a_pull_on_a_full_disk_can_be_resumed():
     record(source := Ledger.init("source"), "r")
     for step in itertools.count():
