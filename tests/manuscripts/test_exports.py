@@ -1,5 +1,6 @@
 import csv
 import io
+import shutil
 from fractions import Fraction
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from evalledger import Ledger
 from evalledger.comparison.explain import Printed
 from evalledger.errors import DamageError, InputError
 from evalledger.trust.manuscripts.macros import escape_name, rounded, shown, unescape_name
@@ -182,3 +184,19 @@ def test_what_was_retracted_is_not_published_or_suggested(study, evl):
     assert "No named number" in findings(write("p.md", "73.1"))[0].message
     evl("amend", "number:ours", "--waive", "retracted", "--reason", "shown as an erratum")
     assert "{ours}" in study.export("tex", "ours").text
+
+
+def test_the_first_releases_macro_file_still_passes(ledger):
+    frozen = Path(__file__).parents[1] / "frozen" / "format-1"
+    earlier, macros = (
+        Ledger(shutil.copytree(frozen / "ledger", "earlier")),
+        (frozen / "numbers.tex").read_text(),
+    )
+    write("p.tex", r"\input{numbers}\evl{gain}")
+    for text, stale in (
+        (macros, False),
+        (macros.replace("{0.088,", "{0.098,"), True),
+        (macros.replace(r"\ExplSyntaxOff", r"\def\evl#1{1}\ExplSyntaxOff"), True),
+    ):
+        write("numbers.tex", text)
+        assert ("stale-macros" in {found.code for found in earlier.audit("p.tex").findings}) == stale

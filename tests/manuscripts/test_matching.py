@@ -298,6 +298,7 @@ def benchmarks(ledger):
     ("text", "problem"),
     [
         ("Net-70B significantly outperforms Net-7B on Quiz.", None),
+        ("Net-70B significantly outperforms Net-7B on Quiz and matches it on Exam.", None),
         ("We ask whether Net-70B is significantly better than Net-7B on Exam.", None),
         ("Net-70B is significantly faster than Net-7B on Exam.", None),
         ("We evaluate on 80 questions from Quiz, and 170 questions in total.", None),
@@ -319,3 +320,26 @@ def test_values_do_not_excuse_a_wrong_label(ledger, benchmarks, caplog):
     assert "p.tex:3" not in audit.bound
     assert errors(benchmarks.replace("Quiz", "Trivia")) == []
     assert "'Trivia' (as the mean recall of net-7b/quiz)" in caplog.text
+
+
+def test_update_moves_a_nameless_binding_to_the_new_run_at_its_scale(ledger, scores):
+    ledger.audit(write("p.tex", typed(rows_of(scores))), bind=True)
+    before = Path("p.tex").read_text().splitlines()
+    rows = {"subject": [0, 1], **{metric: [3.0, 4.0] for metric in METRICS}}
+    for model in ("base-net", "big-net"):
+        ledger.record(rows, name=model, levels="subject", metrics=list(METRICS), supersede=True)
+    ledger.amend(
+        ledger.list("runs", all=True).records[0].id, waive=["superseded"], reason="the earlier one is meant"
+    )
+    audit = ledger.audit("p.tex", update=True)
+    after = Path("p.tex").read_text().splitlines()
+    assert [new.count("{350.00}") for old, new in zip(before, after, strict=True) if old != new] == [3]
+    assert audit.ok
+    assert ledger.verify().ok
+
+
+def test_update_keeps_the_scale_of_a_number_that_moved_far(ledger):
+    name_number(ledger, "bleu", 30.9)
+    name_number(ledger, "bleu", 2.5, supersede=True)
+    assert ledger.audit(write("p.tex", r"\evlis{bleu}{30.9}"), update=True).ok
+    assert Path("p.tex").read_text() == r"\evlis{bleu}{2.5}"

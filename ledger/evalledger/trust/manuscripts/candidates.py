@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
 from itertools import takewhile
 from typing import Any
@@ -36,6 +36,7 @@ Scores = NDArray[np.float64]
 SURE = 0.7
 """The least likeness at which a word is taken to mean another, where the values do not bear it out."""
 _MOST_SLICES = 200
+_POLICIES = (None, "exclude", 0.0)
 _CHEAP_ROWS = 200_000
 _PART = re.compile(r"[0-9]+(?:\.[0-9]+)*|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_a-zA-Z]+|\++")
 _WITHOUT = re.compile(r"(?i)\bw/o\b|\bwithout\b|\bwo\b")
@@ -158,7 +159,7 @@ class Candidates:
         self.matches = lru_cache(maxsize=512)(self._matches)
         self.unrecorded: dict[str, ComputedNumber] = {}
         """The unnamed numbers that were asked for and that the ledger does not hold, by id."""
-        self._stored: dict[Candidate, Stored[NumberRecord]] = {}
+        self._assumed = cache(self._assume)
 
     @cached_property
     def all(self) -> list[Candidate]:
@@ -266,7 +267,7 @@ class Candidates:
                     names, topics = self._described([stored.id], metric, dict(values).values())
                     units = [level for level in run.levels if level not in dict(values)] or [run.item]
                     for unit in units if self._is_labelled(*names, *topics) else ():
-                        for missing in (None, "exclude", 0.0):
+                        for missing in _POLICIES:
                             chosen = [*(f"{column}={text}" for column, text in values)]
                             chosen += [f"--unit {unit}"] * (len(units) > 1)
                             chosen += [f"--missing {missing}".removesuffix(".0")] * (missing is not None)
@@ -314,8 +315,8 @@ class Candidates:
         whole = self._whole(source.run_id, source.metric, source.unit, source.missing)
         return whole and whole.slice(dict(source.slice))
 
-    def _value(self, candidate: Candidate) -> float | None:
-        if isinstance(source := candidate.source, Stored):
+    def _value(self, source: Stored[NumberRecord] | _Unnamed) -> float | None:
+        if isinstance(source, Stored):
             return self.catalog.result(source.id).value
         with suppress(DamageError, InputError):
             return evaluation.value if (evaluation := self._evaluation(source)) else None
@@ -328,7 +329,7 @@ class Candidates:
     def values(self, indices: Indices) -> Scores:
         """The values of some candidates. NaN where there is none."""
         for index in indices[np.isinf(self._values[indices])]:
-            value = self._value(self.all[index])
+            value = self._value(self.all[index].source)
             self._values[index] = math.nan if value is None or math.isinf(value) else value
         return self._values[indices]
 
@@ -336,17 +337,42 @@ class Candidates:
         """A candidate's record. The catalog assumes an unnamed one, so that it is audited like any other."""
         if isinstance(source := candidate.source, Stored):
             return source
-        if candidate not in self._stored:
-            definition = self._definition(source.run_id, source.unit, source.missing)
-            evaluation = self._evaluation(source)
-            assert evaluation is not None  # it has a value
-            record = number_record(definition, evaluation, dict(source.slice), None)
-            if not self.catalog.holds(number_id := record_id(record)):
-                number = summarise(evaluation, record, number_id)
-                self.unrecorded[number_id] = ComputedNumber(definition, record, number)
-                self.catalog.assume([*definition.new_records, record], number)
-            self._stored[candidate] = self.catalog.get(number_id, NumberRecord)
-        return self._stored[candidate]
+        return self._assumed(source)
+
+    def _assume(self, source: _Unnamed) -> Stored[NumberRecord]:
+        definition = self._definition(source.run_id, source.unit, source.missing)
+        evaluation = self._evaluation(source)
+        assert evaluation is not None  # it has a value
+        record = number_record(definition, evaluation, dict(source.slice), None)
+        if not self.catalog.holds(number_id := record_id(record)):
+            number = summarise(evaluation, record, number_id)
+            self.unrecorded[number_id] = ComputedNumber(definition, record, number)
+            self.catalog.assume([*definition.new_records, record], number)
+        return self.catalog.get(number_id, NumberRecord)
+
+    def successor(self, number: Stored[NumberRecord]) -> Stored[NumberRecord] | None:
+        """For a nameless mean of a superseded run: the same mean of the run that now has that name."""
+        record, catalog = number.record, self.catalog
+        if record.name or record.statistic != "aggregate" or len(record.runs) != 1 or not record.metric:
+            return None
+        old = catalog.get(record.runs[0], Run)
+        new = catalog.find(Run, old.label)
+        if (
+            not new
+            or new.id == old.id
+            or any("superseded" in catalog.waivers(found.id) for found in (old, number))
+        ):
+            return None
+        values = tuple((column, str(text)) for column, text in record.slice.items())
+        for missing in _POLICIES:
+            source = _Unnamed(old.id, record.metric, catalog.result(number.id).unit, missing, values)
+            if self._value(source) is not None and self._assumed(source).id == number.id:
+                # A policy that the old run did not need is never chosen for the new one.
+                sources = (replace(source, run_id=new.id, missing=policy) for policy in (missing, None))
+                return next(
+                    (self._assumed(found) for found in sources if self._value(found) is not None), None
+                )
+        return None
 
     @cached_property
     def _by_word(self) -> dict[str, dict[str, Indices]]:

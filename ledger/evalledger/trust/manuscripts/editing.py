@@ -2,12 +2,13 @@
 
 import difflib
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 
 from evalledger.errors import InputError, notices
-from evalledger.store import Draft, Store
+from evalledger.store import Draft, Store, Stored
 from evalledger.store.files import save, storage_errors
 from evalledger.trust.manuscripts.checks import PaperReview, Review
 from evalledger.trust.manuscripts.claims import ValueOf
@@ -27,8 +28,10 @@ from evalledger.trust.manuscripts.matching import Trace
 from evalledger.trust.manuscripts.wording import Span
 from evalledger.views.wording import rounded
 from evalledger_schemas.numbers import Number
+from evalledger_schemas.records import NumberRecord
 
 _DIGITS = re.compile(r"(?:[0-9]|(?:[.,\u2009\u202f]|\{,\}|\\,)(?=[0-9]))+")
+_NUMBER_ID = re.compile(r"evl:number:[0-9a-f]{32}")
 _SEPARATOR = re.compile(r"[,\u2009\u202f]|\{,\}|\\,")
 
 
@@ -61,7 +64,17 @@ def bind(review: Review, store: Store) -> dict[str, list[str]]:
                 f"or put {EVLIS_DEFINITION} in the preamble."
             )
     files = _edited(list(edits))
-    cited = {trace.number.id for trace in edits.values()}
+    _record(review, {trace.number.id for trace in edits.values()}, store)
+    _write(files)
+    ordered = sorted(edits.items(), key=lambda pair: (pair[0].source.shown_path, pair[0].span))
+    return {
+        "bound": [edit.source.where(edit.span[0]) for edit, _ in ordered],
+        "bound_to": [str(trace) for _, trace in ordered],
+    }
+
+
+def _record(review: Review, cited: set[str], store: Store) -> None:
+    """Record those of the numbers that the audit only assumed."""
     new = [found for number_id, found in review.candidates.unrecorded.items() if number_id in cited]
 
     def prepare(draft: Draft) -> None:
@@ -70,12 +83,6 @@ def bind(review: Review, store: Store) -> dict[str, list[str]]:
 
     if new:
         store.commit("audit", prepare)
-    _write(files)
-    ordered = sorted(edits.items(), key=lambda pair: (pair[0].source.shown_path, pair[0].span))
-    return {
-        "bound": [edit.source.where(edit.span[0]) for edit, _ in ordered],
-        "bound_to": [str(trace) for _, trace in ordered],
-    }
 
 
 def _binding_name(trace: Trace, source: SourceFile, paper: PaperReview) -> str:
@@ -90,16 +97,42 @@ def _binding_name(trace: Trace, source: SourceFile, paper: PaperReview) -> str:
     return trace.number.id if misread else str(name)
 
 
-def update(review: Review, value_of: ValueOf) -> str:
-    """Rewrite each bound figure that is no longer its number, with the digits that it has. Returns the diff."""
-    edits = [
-        edit
-        for paper in review.papers
-        for shown, trace in paper.traces.items()
-        if shown.binding and shown.binding.typed is not None and (number := value_of(trace.number))
-        if (edit := _updated(shown, number))
-    ]
+def update(review: Review, value_of: ValueOf, store: Store) -> str:
+    """Rewrite each bound figure that is no longer its number, with the digits that it has. Returns the diff.
+
+    A nameless number has no name to follow, so its binding follows the name of its run.
+    """
+    edits: list[_Edit] = []
+    moved: set[str] = set()
+    holders: dict[str | None, list[Stored[NumberRecord]]] = {}
+    for stored in review.catalog.every(NumberRecord):
+        holders.setdefault(stored.record.name, []).append(stored)
+    for paper in review.papers:
+        printed = {binding.name for binding in paper.paper.bindings if binding.typed is None}
+        successors = {
+            number.id: successor
+            for binding, number in paper.citations.known()
+            if binding.name == number.id and number.id not in printed
+            if (successor := review.candidates.successor(number))
+        }
+        moved |= {successor.id for successor in successors.values()}
+        edits += [
+            _Edit(source, cited.span(), successors[cited[0]].id)
+            for source in paper.paper.sources
+            if successors and source not in paper.paper.macro_files
+            for cited in _NUMBER_ID.finditer(source.text)
+            if cited[0] in successors
+        ]
+        edits += [
+            edit
+            for shown, trace in paper.traces.items()
+            if shown.binding and shown.binding.typed is not None
+            if (number := value_of(successors.get(shown.binding.name, trace.number)))
+            for earlier in [holders.get(trace.number.record.name or "", [trace.number])]
+            if (edit := _updated(shown, number, (review.catalog.result(found.id) for found in earlier)))
+        ]
     files = _edited(edits)
+    _record(review, moved, store)
     _write(files)
     diffs = (
         difflib.unified_diff(
@@ -115,7 +148,7 @@ def update(review: Review, value_of: ValueOf) -> str:
     return _encoded("\n".join(line for diff in diffs for line in diff)).decode(errors="replace")
 
 
-def _updated(shown: Occurrence, number: Number) -> _Edit | None:
+def _updated(shown: Occurrence, number: Number, earlier: Iterable[Number]) -> _Edit | None:
     """None if the figure is right, or if more than its digits and a plain sign would have to change."""
     figure, binding = shown.figure, shown.binding
     if not binding or not figure.printed or figure.relation or figure not in binding.figures[:2]:
@@ -123,7 +156,16 @@ def _updated(shown: Occurrence, number: Number) -> _Edit | None:
     quantity, first = quantity_in(binding.options), binding.figures[0]
     if (value := cited_value(number, binding.options)) is None or not first.printed:
         return None
-    scales = factors(quantity) if figure is first else (nearest_factor(first, value, factors(quantity)),)
+    # The scale at which the figure was right is its scale, however far the number has moved.
+    typed_at = {
+        factor
+        for found in earlier
+        if (was := cited_value(found, binding.options))
+        for factor in factors(quantity)
+        if shows(first, quantity, was, factor)
+    }
+    scales = tuple(typed_at) if len(typed_at) == 1 else factors(quantity)
+    scales = scales if figure is first else (nearest_factor(first, value, scales),)
     values = [value]
     if figure is not first:
         values = [spread for name in SPREADS if figure.centre and (spread := QUANTITIES[name](number))]

@@ -159,8 +159,11 @@ class TableMatch:
                     "mislabelled",
                     f"The values of {line.leaf!r} are those of {name!r}. Correct the label or the values.",
                 )
-            elif words_in(line.leaf) and not all(
-                self._candidates.matches(word)[cells[0].chosen[0]] for word in words
+            elif (
+                words
+                and words_in(line.leaf)
+                and not self._candidates.matches("".join(words))[cells[0].chosen[0]]
+                and not all(self._candidates.matches(word)[cells[0].chosen[0]] for word in words)
             ):
                 guesses.append(f"{line.leaf!r} (as {found[0].label})")
         if guesses:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import combinations, islice
+from operator import itemgetter
 
 from evalledger.trust.manuscripts.arithmetic import (
     GAINS,
@@ -66,6 +67,11 @@ _LISTED = re.compile(r"\s*(?:points?)?(?:,|,? and)\s+")
 _VERSUS = re.compile(r"\s*(?:vs\.?|versus|to|→)\s*")
 _OWNER = re.compile(r"\s*(?:for|by|of|with)\s+(?:the\s+)?")
 _CONTRAST = re.compile(r"\b(?:compared \w+|vs\.?|versus|against|and)\s+\Z")
+_MEANS = re.compile(r"(?i)(?<!compared )\b(?:with|for|from|using|under|by)\s+(?:the\s+)?\Z")
+_SOMEONE_ELSE = re.compile(r"(?i)\b(?:baseline|competitor|variant|ablat|re-?implement|reproduc)")
+_OVERALL = re.compile(r"(?i)\b(?:overall|mean|average|total)\b")
+_CHANGES = re.compile(r"(?i)\b(?:r[io]se|f[ae]ll|drop|cut|boost|lift|push|bring)")
+_NEXT_TOPIC = re.compile(r"\s*(?:\([^()]*\))?[,\s]*(?:and\s+)?(?:on\s+|in\s+)?")
 _OBJECT = re.compile(
     r"(?i)\b(?:unlike|like|from|than|to|over|against|versus|vs\.?|compared with)\s+(?:the\s+)?\Z"
 )
@@ -258,7 +264,12 @@ class _View:
         ]
         if len(acting) != 1:
             return None
-        return acting[0], next(line for line in self.subjects if line is not acting[0]), said[0]
+        other = next(line for line in self.subjects if line is not acting[0])
+        if any(
+            _MEANS.search(sentence.surroundings.text, sentence.span[0], at) for at, _ in self.subjects[other]
+        ):
+            return None  # "Base improves with Big"
+        return acting[0], other, said[0]
 
     def direction(self, topic: Line) -> bool | None:
         """Whether higher is better, as a topic's label says, or else its bold."""
@@ -330,7 +341,13 @@ def compared_cells(
     for view in _views(sentence, tables):
         if (sides := view.sides(sentence)) and not _has_condition(sentence, view.table):
             new, old, said = sides
-            for topic in view.topics:
+            end = None
+            for spans, topic in sorted(
+                ((sentence.mentions(line.leaf), line) for line in view.topics), key=itemgetter(0)
+            ):
+                if end and spans and not _NEXT_TOPIC.fullmatch(sentence.surroundings.text, end, spans[0][0]):
+                    break  # something else is said of the rest
+                end = spans[0][1] if spans else None
                 if new in topic.entries and old in topic.entries:
                     yield topic.entries[new], topic.entries[old], said
 
@@ -481,7 +498,7 @@ class ProseCheck:
         ]
         if not meant:
             return None
-        view, (new, old) = min(meant, key=lambda found: _distance(shown, *found[1], forms))
+        view, (new, old) = min(meant, key=lambda found: _distance(shown, found[1], forms))
         elsewhere = (
             other.pairs(with_best=with_best, anywhere=True)
             for other in views
@@ -489,7 +506,7 @@ class ProseCheck:
         )
         if any(_is_gain_of(shown, _shown(pairs), forms) for pairs in elsewhere):
             return None
-        if _distance(shown, new, old, forms) > 0.3 * abs(shown.value) and view.table not in plain:
+        if _distance(shown, (new, old), forms) > 0.3 * abs(shown.value) and view.table not in plain:
             return None
         if (sides := view.sides(sentence)) and sides[0] in (old.row, old.column):
             new, old = old, new
@@ -518,9 +535,9 @@ def _turned(sentence: Sentence, shown: Occurrence, view: _View, forms: Sequence[
     return None
 
 
-def _distance(shown: Occurrence, new: Entry, old: Entry, forms: Sequence[Form]) -> float:
+def _distance(shown: Occurrence, cells: tuple[Entry, Entry], forms: Sequence[Form]) -> float:
     """How far a figure is from the nearest gain between two cells."""
-    gains = _gains(new.shown, old.shown, forms)
+    gains = _gains(cells[0].shown, cells[1].shown, forms)
     return min((abs(abs(found.value) - abs(shown.value)) for found in gains), default=math.inf)
 
 
@@ -550,6 +567,11 @@ def _attributed(sentence: Sentence, shown: Occurrence, view: _View) -> Entry | N
         if len(owners) == len(listed) == 1 and _CONTRAST.search(sentence.before(shown)):
             return cells.get(owners[0])
     at = listed[0].figure.span[0]
+    first, last = sentence.surroundings.clause(sentence.span, at)
+    for line, spans in view.subjects.items():  # "We obtain 57.0 with Base"
+        follows = any(at < start < last and _MEANS.search(text, at, start) for start, _ in spans)
+        if follows and line in cells and _repeats(shown, cells[line].shown):
+            return cells[line]
     earlier = [(span, line) for line, spans in view.subjects.items() for span in spans if span[1] <= at]
     if not earlier:
         return None
@@ -558,12 +580,13 @@ def _attributed(sentence: Sentence, shown: Occurrence, view: _View) -> Entry | N
     between = text[end:at]
     # A second figure is the same subject's only under a topic of its own.
     interrupted = any(end <= other.figure.span[0] < at and other.is_result for other in sentence.figures)
-    first, last = sentence.surroundings.clause(sentence.span, at)
     topical = any(first <= start < last for start, _ in sentence.mentions(view.topics[0].leaf))
     if (
         len({line for _, line in subjects}) != 1
         or _COMPARES.search(between)
         or not _ATTAINS.search(between)
+        or _SOMEONE_ELSE.search(between)
+        or (not topical and _OVERALL.search(text, first, last) and len(view.table.entries) > len(cells))
         or (sentence.is_object(subjects[0][0]) and between.strip(" ("))
         or (len(listed) > 1) != ("respectively" in sentence.text)
         or (len(listed) > 1 and len(view.subjects) > 1)
@@ -582,7 +605,8 @@ def _other_of_pair(
     rivals = [line for line, cell in cells.items() if _repeats(other, cell.shown)]
     left = [line for line in view.subjects if line not in rivals]
     is_change = shown is pair[1] and _FROM.search(sentence.before(other)) and len(view.subjects) == 1
-    fits = len(left) == 1 and rivals and (is_change or len(view.subjects) == 2)
+    moves = SENSE.search(sentence.text) or _CHANGES.search(sentence.text)
+    fits = len(left) == 1 and rivals and ((is_change and moves) or len(view.subjects) == 2)
     return cells.get(left[0]) if fits and not _SUMMED_UP.search(sentence.text) else None
 
 
@@ -647,6 +671,7 @@ def count_findings(
             continue
         level = noun[1].casefold()
         first, last = sentence.surroundings.clause(sentence.span, shown.figure.span[0])
+        last = min(last, shown.figure.span[1] + noun.end() + len(" from the ") + 1)
         cited = [
             (
                 trace,
