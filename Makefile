@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: test lint demo bench bench-peers bench-scale bench-coverage schemas
+.PHONY: test lint demo bench bench-peers bench-scale bench-coverage bench-papers schemas
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto
@@ -35,6 +35,11 @@ bench-coverage: $(VENV)/.dev
 	$(BIN)/python benchmarks/bench_agreement.py coverage
 	$(BIN)/python benchmarks/bench_ranking_coverage.py
 	$(BIN)/python benchmarks/bench_corrected_coverage.py
+
+# PAPERS is a folder of real papers' sources, which the project does not ship.
+bench-papers: $(VENV)/.dev
+	$(BIN)/python benchmarks/bench_matching.py $(if $(EVL_TEST_DATA),"$(EVL_TEST_DATA)/vbench_table_5models")
+	$(if $(PAPERS),$(BIN)/python benchmarks/bench_papers.py "$(PAPERS)")
 
 bench-peers: .venv-peers/.ready
 	.venv-peers/bin/python benchmarks/peers/trackers.py

@@ -180,3 +180,17 @@ def test_names_marks_and_gains_are_typeset(ledger):
     ledger.table(output="t.tex", baseline="a_b", average=True, missing="exclude")
     text = typeset(r"\input{t}", "")
     assert all(part in text for part in ("0.500", "(-0.250)", "50%&more", "[lr0.1]twice", "*star"))
+
+
+@pytest.mark.parametrize(
+    "cell", [r"\evlbest{loss}{0.5}", r"\evlbest{loss}{$-0.5$}", r"$\evlbest{loss}{0.5 \pm 0.1}$"]
+)
+def test_the_best_is_bold_in_text_and_maths(study, cell):
+    status, log = pdflatex(rf"\begin{{tabular}}{{l}}{cell}\end{{tabular}}", r"\input{numbers}")
+    assert status == 0
+    assert re.findall(r"^\.+\\OT1/cmr/(\w+)/n/10 5$", log, re.MULTILINE) == ["bx"]
+
+
+def test_claims_print_their_words_and_work_in_a_bookmark(study):
+    body = r"\section{\evlbest{loss}{5}}\evlbetter{loss}{wins}, \evlbetter[worse]{loss}{loses} by \evl[abs]{loss}"
+    assert typeset(body, r"\usepackage{hyperref}\input{numbers}") == "15wins,losesby0.500"

@@ -141,7 +141,7 @@ def _reviewed(
     if options.update:
         before = Store(opened.path, indexed=False)
         reproduction = _Reproduction(Scope(before, before.catalog(), [], None, False, MIN_COVERAGE))
-        edits["diff"] = update(Review(read_manuscripts(paths), before), reproduction.sound_value_of)
+        edits["diff"] = update(Review(read_manuscripts(paths), before), reproduction.sound_value_of, opened)
     review = Review(read_manuscripts(paths), store)
     if options.bind and (edits := edits | bind(review, opened))["bound"]:
         review = Review(read_manuscripts(paths), store)
