@@ -3,6 +3,7 @@
 It runs again whenever another writer commits first, so it reads no rows.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -112,10 +113,14 @@ class Drafter:
         The newest takes its name first or, with --supersede, last. They are listed in the order given.
         """
         listed = {}
+        peers: dict[str | None, list[PreparedResults]] = defaultdict(list)
+        for prepared in batch:
+            peers[prepared.request.name].append(prepared)
+        forms = {name: _name_form(sources) for name, sources in peers.items()}
         oldest_first = sorted(range(len(batch)), key=lambda place: _age(batch[place]))
         for place in oldest_first if self._supersede else reversed(oldest_first):
             self._runs, self.claims = {}, {}
-            self._add_results(batch[place], _run_names(batch[place], batch))
+            self._add_results(batch[place], _run_names(batch[place], forms[batch[place].request.name]))
             listed[place] = self._runs, self.claims
         self._runs, self.claims = {}, {}
         for _, (runs, claims) in sorted(listed.items()):
@@ -313,7 +318,13 @@ class Drafter:
         )
 
 
-def _run_names(prepared: PreparedResults, batch: Sequence[PreparedResults]) -> list[str]:
+def _name_form(peers: Sequence[PreparedResults]) -> int:
+    """What sources of one --name add to it: 0 for nothing, 1 for their part, and 2 for their checkpoint too."""
+    one_checkpoint = all(peer.cited.checkpoint == peers[0].cited.checkpoint for peer in peers)
+    return 0 if len(peers) == 1 else 1 if one_checkpoint else 2
+
+
+def _run_names(prepared: PreparedResults, wanted: int) -> list[str]:
     """The name for a run, and then those that the same --name gave while the folder held more or fewer sources."""
     checkpoint = prepared.checkpoint
     usual = f"{checkpoint}/{prepared.part}"
@@ -322,10 +333,7 @@ def _run_names(prepared: PreparedResults, batch: Sequence[PreparedResults]) -> l
     if "{" in given:
         dataset = prepared.cited.asked.name if prepared.cited.asked else None
         return [filled_name(given, {"checkpoint": checkpoint, "dataset": dataset or "", "run": usual})]
-    peers = [peer for peer in batch if peer.request.name == given]
     forms = [given, f"{given}/{prepared.part}", f"{given}/{usual}"]
-    one_checkpoint = all(peer.cited.checkpoint == prepared.cited.checkpoint for peer in peers)
-    wanted = 0 if len(peers) == 1 else 1 if one_checkpoint else 2
     return [forms.pop(wanted), *forms]
 
 

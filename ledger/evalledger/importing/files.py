@@ -9,16 +9,18 @@ import math
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from evalledger.errors import InputError
+
+T = TypeVar("T")
 
 LARGEST_DOCUMENT = 2**31
 MOST_ABSENT_ROWS = 5_000_000
@@ -52,6 +54,15 @@ class File:
     path: Path
     given: Path | None = None
     """The file or folder that was asked for, which holds it."""
+    answers: dict[Hashable, Any] = field(default_factory=dict, repr=False, compare=False)
+    """What `once` has found. The files of one search share it."""
+
+    def once(self, function: Callable[..., T], *arguments: Hashable) -> T:
+        """Call a function once in a search, so that a folder is not listed again for each of its files."""
+        if (call := (function, arguments)) not in self.answers:
+            self.answers[call] = function(*arguments)
+        answer: T = self.answers[call]
+        return answer
 
     @cached_property
     def head(self) -> str:

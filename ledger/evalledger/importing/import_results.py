@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from os import PathLike
@@ -140,11 +140,11 @@ def _files_under(folder: Path, found: _Discovered) -> Iterator[Path]:
         yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
 
 
-def _recognise(path: Path, known: dict[str, Importer], given: Path) -> _Source | None:
+def _recognise(file: File, known: dict[str, Importer]) -> _Source | None:
+    path = file.path
     size = path.stat().st_size
     if not path.is_file():
         return None
-    file = File(path, given)
     for name, importer in known.items():
         if main := importer.locate(file):
             return _Source(name, importer, main)
@@ -158,15 +158,17 @@ def _discover(paths: Sequence[Path]) -> _Discovered:
     if absent := [repr(str(path)) for path in paths if not os.path.lexists(path)]:
         raise InputError(f"There is no file or folder {listing(absent, 5)}. Check the path.")
     known, found = _importers(), _Discovered()
+    answers: dict[Hashable, Any] = {}
     for given in paths:
         for path in _files_under(given, found) if given.is_dir() else [given]:
+            file = File(path, given, answers)
             try:
-                source = _recognise(path, known, given)
+                source = _recognise(file, known)
             except (InputError, OSError) as error:
                 found.fail(path, error)
                 continue
             if source:
-                found.sources.setdefault((source.format, source.path.resolve()), source)
+                found.sources.setdefault((source.format, file.once(Path.resolve, source.path)), source)
             else:
                 found.skipped.append(path)
     if paths and not found.sources and not found.failures:

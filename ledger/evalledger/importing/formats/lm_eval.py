@@ -72,12 +72,9 @@ def locate(file: File) -> Path | None:
     """The results file that this file is or belongs to, or else a file of samples that has none."""
     if not (samples := SAMPLES.fullmatch(file.path.name)):
         return file.path if _is_results(file) else None
-    if dated := _dated_results(file.path, samples[2]):
-        return dated
-    renamed = (path for path in _results_files(file.path.parent) if not RESULTS.fullmatch(path.name))
-    return next(
-        (path for path in renamed if file.path in _sample_files(path, _tasks_in(path)).values()), file.path
-    )
+    folder = file.path.parent
+    dated = file.once(_dated_results, folder).get(samples[2])
+    return dated or file.once(_renamed_results, folder).get(file.path, file.path)
 
 
 def read(path: Path) -> Iterator[Results | Unreadable]:
@@ -106,10 +103,16 @@ def _is_results(file: File) -> bool:
     )
 
 
-def _dated_results(samples: Path, date: str) -> Path | None:
-    return next(
-        (path for path in sorted(samples.parent.glob(f"*_{date}.json")) if RESULTS.fullmatch(path.name)), None
-    )
+def _dated_results(folder: Path) -> dict[str, Path]:
+    """The first results file of each date."""
+    paths = sorted(folder.glob("*.json"), reverse=True)
+    return {dated[1]: path for path in paths if (dated := RESULTS.fullmatch(path.name))}
+
+
+def _renamed_results(folder: Path) -> dict[Path, Path]:
+    """For each file of samples, the first results file without a date that it belongs to."""
+    renamed = (path for path in reversed(_results_files(folder)) if not RESULTS.fullmatch(path.name))
+    return {samples: path for path in renamed for samples in _sample_files(path, _tasks_in(path)).values()}
 
 
 def _results_files(folder: Path) -> list[Path]:
@@ -321,9 +324,8 @@ class _ResultsFile:
             ]
         else:
             headlines = list(tasks[root].headlines.values())
-        versions = {
-            name: str(version) for name, version in (document.get("versions") or {}).items() if name in tasks
-        }
+        listed = document.get("versions") or {}
+        versions = {name: str(listed[name]) for name in tasks if name in listed}
         checkpoint, weights = _checkpoint(document)
         scoring, settings = _settings(document, leaves)
         self._annotate(leaves, columns)
