@@ -140,6 +140,7 @@ class Command(NamedTuple):
 
 
 FIRST = ("model0/*", "model1/*")
+RANKING_FORMS = ("crate", "html")
 ONE = "n/model0/task0/score0/topic0"
 COMMANDS = {
     "record": Command(lambda ledger, size: record(ledger, size._replace(models=1, tasks=1), "new")),
@@ -160,7 +161,7 @@ COMMANDS = {
     "compare numbers": Command(call("compare", "n/model0/*", "n/model1/*")),
     "compare releases": Command(call("compare", "r0", "r1")),
     "compare history": Command(call("compare", "model*/task0", **DEFINED)),
-    "rank": Command(call("rank", "n/*"), spared=("models",)),
+    "rank": Command(call("rank", "n/*/task0/*"), spared=("models",)),
     "table": Command(call("table", by="topic", **DEFINED)),
     "table --average": Command(call("table", "n/*", average=True, baseline="model0", name="kept")),
     "release": Command(call("release", "second", "n/*")),
@@ -173,7 +174,9 @@ COMMANDS = {
     "audit imports": Command(call("audit"), before=imported),
     "audit paper": Command(call("audit", "paper.tex")),
     **{
-        f"export {form}": Command(call("export", form, "all", output=output))
+        f"export {form}": Command(
+            call("export", form, "all", output=output), spared=("models",) * (form in RANKING_FORMS)
+        )
         for form, output in {
             "tex": "numbers.tex",
             "methods": "methods.md",
@@ -228,7 +231,7 @@ def growth(axis, scale, names):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commands", nargs="*", metavar="COMMAND", help=", ".join(COMMANDS))
-    parser.add_argument("--scale", type=int, default=8, help="the smaller size")
+    parser.add_argument("--scale", type=int, default=12, help="the smaller size")
     parser.add_argument("--axis", action="append", choices=AXES)
     options = parser.parse_args()
     logging.disable(logging.WARNING)

@@ -1,0 +1,71 @@
+"""The numbers of a run's slices share one pass over its rows, and each is what it would be alone."""
+
+import numpy as np
+import pytest
+
+from evalledger.engine import evaluation, runs, slices
+from evalledger.pairing import paired
+
+TOPICS, CLIPS, FRAMES = 12, 4, 5
+STREAK = {
+    "steps": [{"per": "clip", "reduce": "sustained", "below": 0.5, "k": 2, "gaps": "break"}],
+    "missing": "exclude",
+}
+COMMANDS = {
+    "verify": lambda ledger: ledger.verify(),
+    "compare": lambda ledger: ledger.compare("n/a/*", "n/b/*"),
+    "rank": lambda ledger: ledger.rank("n/*"),
+    "table": lambda ledger: ledger.table("n/*"),
+}
+
+
+@pytest.fixture
+def scores():
+    return dict(zip("ab", np.random.default_rng(0).random((2, TOPICS, CLIPS, FRAMES)), strict=True))
+
+
+@pytest.fixture
+def study(ledger, scores):
+    for run, values in scores.items():
+        rows = [
+            {"clip": topic * CLIPS + clip, "frame": frame, "topic": f"t{topic}", "score": score}
+            | {"side": "left" if frame == 2 else "right"}
+            for (topic, clip, frame), score in np.ndenumerate(values)
+        ]
+        ledger.record(rows, name=run, levels="clip,frame", checkpoint=run)
+    ledger.report(rule=STREAK, by="topic", name="n/{run}/{topic}")
+    ledger.compare("a", "b", rule=STREAK, by="topic", name="gain/{topic}")
+    return ledger
+
+
+def failed(values):
+    """For each clip, whether two frames in a row are below the threshold."""
+    return ((values[..., 1:] < 0.5) & (values[..., :-1] < 0.5)).any(axis=-1)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize(
+    ("module", "name"), [(evaluation, "classify_rows"), (slices, "_Partition"), (paired, "drop_on_both")]
+)
+def test_whole_runs_are_not_gone_over_for_each_slice(study, monkeypatch, command, module, name):
+    calls, work = [], getattr(module, name)
+    monkeypatch.setattr(module, name, lambda *given, **named: calls.append(name) or work(*given, **named))
+    COMMANDS[command](study)
+    assert len(calls) < TOPICS / 2
+
+
+@pytest.mark.parametrize("rows_kept", [0, 10**6])
+def test_each_slice_has_its_own_difference_however_little_is_kept(study, scores, monkeypatch, rows_kept):
+    monkeypatch.setattr(runs, "_MOST_ROWS_KEPT", rows_kept)
+    before, after = failed(scores["a"]), failed(scores["b"])
+    found = [row.comparison for row in study.compare("n/a/*", "n/b/*").rows]
+    assert [pair.paired.difference for pair in found] == pytest.approx(after.mean(1) - before.mean(1))
+    assert [pair.paired.items for pair in found] == [CLIPS] * TOPICS
+    assert [pair.item_outcomes["stayed"] for pair in found] == (before == after).sum(1).tolist()
+    assert study.verify().ok
+
+
+def test_a_frame_of_another_slice_breaks_a_streak(study, scores):
+    left, right = study.report("a", rule=STREAK, by="side").numbers
+    assert left.value == 0
+    assert right.value == (failed(scores["a"][..., :2]) | failed(scores["a"][..., 3:])).mean()
