@@ -242,3 +242,10 @@ def test_unlike_metrics_do_not_compete_along_a_row(ledger):
         "| | WER ↓ | BLEU ↑ |\n|-|-|-|\n| a | 12.0 | 30.5 |\n| b | **14.6** | 28.7 |\n| c | 9.6 | **30.9** |"
     )
     assert [(error.code, error.where) for error in errors("p.md", table)] == [("wrong-best", "p.md:4")]
+
+
+def test_a_caption_may_repeat_a_change_that_its_table_gives(ledger):
+    table = "| | Play | Plan |\n|-|-|-|\n| On | 52.1 | 14.2 |\n| Relative Drop | 1.3% | 3.8% |\n"
+    assert (
+        errors("p.md", f"{table}\nTable: Play has a 1.3% relative drop, and Plan a 3.8% relative drop.") == []
+    )

@@ -17,7 +17,6 @@ from evalledger.trust.manuscripts.arithmetic import (
     Form,
     difference,
     is_average,
-    is_gain,
     ratio,
     relative_gain,
 )
@@ -471,7 +470,6 @@ class ProseCheck:
             for table in self._tables
             for entry in table.entries
             for found in (entry.shown, *entry.notes)
-            if table not in plain or found is not entry.shown or is_gain(entry.row) or is_gain(entry.column)
         )
         if any(abs(found.value) == abs(shown.value) and found.slack == shown.slack for found in typed):
             return None
@@ -627,7 +625,9 @@ def _foreign(sentence: Sentence, table: Table, span: Span) -> bool:
 
 
 def _is_plain(sentence: Sentence, table: Table) -> bool:
-    return not _foreign(sentence, table, sentence.span)
+    """Whether all its words are the table's. A caption cannot vouch for its own."""
+    in_caption = " ".join(sentence.text.split())[:40] in table.caption
+    return not in_caption and not _foreign(sentence, table, sentence.span)
 
 
 def _has_condition(sentence: Sentence, table: Table) -> bool:
