@@ -34,6 +34,8 @@ class Design:
     labels: int = 50
     labelled_subjects: int = 0
     """If given, the labels lie in only so many."""
+    quota: int = 0
+    """If given, so many labels are drawn from each labelled subject."""
     scale: str = "binary"
     level: float = 0.5
     """The mean quality, in standard deviations of an item's."""
@@ -71,6 +73,8 @@ MEANS = {
     "Better subjects have more clips": Design(**CLUSTERED, uneven=True, scale="five"),
     "3 raters who differ": Design(raters=3, by_rater=0.4, scale="five"),
     "5 raters who differ, 40 subjects": Design(**CLUSTERED, raters=5, by_rater=0.4),
+    "One label for each of 40 uneven subjects": Design(**CLUSTERED, uneven=True, quota=1, scale="five"),
+    "Two for each of 25 of them, yes or no": Design(**CLUSTERED, uneven=True, quota=2, labelled_subjects=25),
 }
 DIFFERENCES = {
     "Yes or no, the same 50 labelled": Design(),
@@ -119,6 +123,10 @@ def truth(random, design, sides):
 
 def labelled_items(random, design, subjects):
     chosen = random.permutation(design.subjects)[: design.labelled_subjects or None]
+    if design.quota:
+        return np.concatenate(
+            [random.permutation(np.flatnonzero(subjects == one))[: design.quota] for one in chosen]
+        )
     return random.choice(np.flatnonzero(np.isin(subjects, chosen)), design.labels, replace=False)
 
 

@@ -209,7 +209,9 @@ def test_no_export_gives_away_what_a_ledger_already_holds(ledger, monkeypatch, t
 def test_a_result_named_after_a_home_path_is_published_only_on_request(ledger, evl, form):
     ledger.record([{"item": item, "score": item} for item in range(3)], name="r", levels="item")
     ledger.report("r", name=f"{PATH}/acc")
-    ledger.release("paper", f"{PATH}/acc")
+    # A methods paragraph names a number only to set it apart from another.
+    ledger.report("r", where="score > 0", name="other")
+    ledger.release("paper", f"{PATH}/acc", *["other"] * (form == "methods"))
     subject, output = {"eee": ("r", "a.json"), "plot": ("paper", "a.svg")}.get(form, ("paper", "a.tex"))
     command = ["export", form, subject, "-o", f"out/{output}", *["--public"] * (form == "html")]
     assert f"has a local path: '{PATH}/acc'" in " ".join(evl(*command, status=2).stderr.split())

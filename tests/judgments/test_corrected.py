@@ -263,3 +263,33 @@ def test_sensitivity_and_specificity(ledger, answers):
     assert (found.against.sensitivity, found.against.specificity, by_sql(ledger, "n")) == (0.75, 1, 0.75)
     wilson = stats.binomtest(20, 20).proportion_ci(method="wilson")
     assert found.statistics["specificity"].interval == pytest.approx(tuple(wilson))
+
+
+def uneven_subjects(count):
+    """Each item's subject and quality, which is higher in larger subjects, and one random item of each subject."""
+    random = np.random.default_rng(3)
+    sizes = random.integers(2, 40, count)
+    subjects = np.repeat(np.arange(count), sizes)
+    quality = sizes[subjects] / 10 + random.normal(0, 0.3, len(subjects))
+    return subjects, quality, np.cumsum(sizes) - sizes + random.integers(0, sizes)
+
+
+@pytest.mark.parametrize("unit", ["subject", "item"])
+def test_one_label_of_each_subject_stands_for_its_whole_subject(ledger, unit):
+    subjects, quality, chosen = uneven_subjects(60)
+    y = np.where(np.isin(range(len(subjects)), chosen), quality, np.nan)
+    record(ledger, "a", y, np.zeros(len(y)), {"subject": subjects}, levels="subject,item")
+    number = ledger.report("judge/a", corrected_by="human/a", unit=unit).number
+    weights = np.bincount(subjects) if unit == "item" else None
+    assert number.value == pytest.approx(np.average(quality[chosen], weights=weights))
+    assert (number.details["drawn_within"], number.uncertainty.note) == ("subject", None)
+
+
+def test_labels_that_favour_small_subjects_are_doubted_wherever_the_number_is_cited(ledger, evl):
+    subjects, quality, chosen = uneven_subjects(200)
+    y = np.where(np.isin(range(len(subjects)), [*chosen, 0, 1]), quality, np.nan)
+    record(ledger, "a", y, np.zeros(len(y)), {"subject": subjects}, levels="subject,item")
+    number = ledger.report("judge/a", corrected_by="human/a", unit="item", name="n").number
+    assert "size of their subject" in number.uncertainty.note
+    assert "not look like a random draw" in evl("export", "methods", "n").stdout
+    assert "nonrandom-labels" in {finding.code for finding in ledger.audit().findings}

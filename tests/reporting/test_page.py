@@ -482,3 +482,10 @@ def test_a_public_waterfall_does_not_lean_on_an_unreleased_run(ledger):
     for public, parts in ((False, {"checkpoint", "settings"}), (True, {"checkpoint+settings"})):
         view = view_of(reported.data_of(page(ledger, "v1", public=public))["views"], "gain")
         assert set(chart(view, "waterfall")["y"]["labels"][1:-1]) - {"unanswered"} == parts
+
+
+def test_a_ledger_whose_numbers_were_all_erased_says_to_refresh(ledger, evl):
+    ledger.record([{"q": q, "score": q} for q in range(5)], name="a", levels="q")
+    ledger.report("a", name="n")
+    evl("erase", "--where", "q = '1'", "--reason", "Withdrawn", "--yes")
+    assert "evl refresh" in " ".join(evl("export", "html", "-o", "page.html", status=2).stderr.split())

@@ -203,6 +203,13 @@ def test_runs_of_two_datasets_are_ranked_apart_and_a_retraction_is_marked(ledger
         assert "a bug" in str(client.view(f"{route}?run=a&run=b&key=1")["cards"][1])
 
 
+def test_runs_that_share_no_item_are_ranked_apart(ledger, serve):
+    for name, first, shift in (("a", 0, 0), ("c", 10, 9), ("b", 0, 1), ("d", 10, 5)):
+        ledger.record([{"q": first + q, "score": q + shift} for q in range(5)], name=name, levels="q")
+    boards = blocks(serve(ledger).view("rank?run=a&run=c&run=b&run=d"), "Table")
+    assert [[text_of(row[1]) for row in board["rows"]] for board in boards] == [["b", "a"], ["c", "d"]]
+
+
 def test_runs_that_cannot_be_paired_still_get_their_causes_and_verdict(ledger, serve):
     for name in "ab":
         rows = [{"q": q, "score": q + ord(name)} for q in range(5)]
@@ -565,6 +572,32 @@ def test_a_name_that_several_folders_hold_goes_to_the_checkpoints_own_or_to_none
     (tmp_path / "allowed" / "model").mkdir()
     (tmp_path / "allowed" / "model" / "a.png").write_bytes(b"own")
     assert named("a.png", ["allowed", "allowed-not"])[0].body == b"own"
+
+
+def test_another_checkpoints_picture_never_stands_in(named, ledger, tmp_path):
+    ledger.record([{"q": 1, "score": 1}], name="rival", levels="q", checkpoint="allowed")
+    assert named("a.png")[0].status == 403
+    assert named(tmp_path / "allowed" / "a.png")[0].body == b"allowed"
+
+
+def test_a_run_alone_on_its_dataset_has_its_boards_and_a_refusal_its_command(ledger, serve):
+    rows = [{"q": q, "f1": q, "em": q % 2} for q in range(5)]
+    ledger.record(rows, name="a", levels="q", metrics="all")
+    client = serve(ledger)
+    assert "refused" not in str(client.view("rank?run=a&metric=f1"))
+    assert client.view("run?run=a&metric=f1&unit=clip")["command"] == "evl report a --metric f1 --unit clip"
+
+
+def test_a_confusion_of_averaged_ratings_has_short_labels(ledger, serve, evl):
+    for name in "ab":
+        rows = [{"q": q, "reviewer": r, "score": int(r < q % 3)} for q in range(9) for r in range(3)]
+        ledger.record(rows, name=name, levels="q,reviewer")
+    shown = evl("agreement", "a", "--against", "b", "--name", "n").stdout
+    route = f"number/{ledger.agreement('a', against='b', name='n').number.id.rpartition(':')[2][:16]}"
+    assert ["", "0", "0.3333", "0.6667"] in [
+        table["columns"] for table in blocks(serve(ledger).view(route), "Table")
+    ]
+    assert "0.33333" not in shown
 
 
 def test_a_bundle_is_served_and_opens_no_local_file(ledger, serve, monkeypatch):

@@ -242,10 +242,10 @@ def _write_corrected(part: Chain, items: str, largest_lambda: float) -> str:
 def corrected_query(
     inputs: Inputs, record: NumberRecord, correction: "Correction", locate: Locate | None, dialect: str
 ) -> str | None:
-    """The query of a corrected mean or difference. There is none where items are matched by digest."""
+    """The query of a corrected mean or difference. There is none for items matched by digest, or labels by quota."""
     sides, scores = correction.sides, correction.scores
     path = sides[-1].judge.source.path(sides[-1].run.level)
-    if not correction.same_keys:
+    if not correction.same_keys or any(side.run.quota for side in sides):
         return None
 
     def write(writer: QueryWriter) -> None:

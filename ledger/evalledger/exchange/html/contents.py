@@ -205,6 +205,10 @@ class Contents:
 
     def views(self) -> dict[str, View]:
         """Every view by route. A section with nothing to show is left out."""
+        if not self.labelled and self._erased:
+            raise InputError(
+                f"The rows of every named number were erased: {listing(self._erased)}. Run `evl refresh` first."
+            )
         if not self.labelled:
             raise InputError(
                 "There is no named number to report. Give --name to `evl report` or `evl table`."

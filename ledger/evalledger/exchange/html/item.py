@@ -230,9 +230,16 @@ def _recorded(side: ItemRows) -> Iterator[Facts | Table | Text]:
 
 def media_file(catalog: Catalog, files: LocalFiles, run: Stored[Run], cell: str) -> Path:
     """The file that one of a run's cells names."""
+    owners = _folder_names(catalog, run)
+    others = {name for other in catalog.every(Run) for name in _folder_names(catalog, other)}
+    return files.media(cell, owners, others - owners)
+
+
+def _folder_names(catalog: Catalog, run: Stored[Run]) -> set[str]:
+    """What a folder of a run's outputs may be called."""
     checkpoint = name_of(catalog, run.record.checkpoint) or run.label
-    names = (run.label, checkpoint, split_version(checkpoint)[0])
-    return files.media(cell, [*dict.fromkeys([*names, *(PurePath(name).name for name in names)])])
+    names = {run.label, checkpoint, split_version(checkpoint)[0]}
+    return names | {name.rpartition("/")[2] for name in names}
 
 
 def _media(catalog: Catalog, files: LocalFiles, side: ItemRows) -> Iterator[Media | Text]:

@@ -1,6 +1,6 @@
 """The only files outside a ledger that `evl view` opens: media that evidence names, and logs with their digest."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any
@@ -47,10 +47,11 @@ class LocalFiles:
         self._bases = [Path.cwd(), store.path.resolve().parent]
         """Where a relative path may have been meant from."""
 
-    def media(self, cell: str, owners: Sequence[str]) -> Path:
+    def media(self, cell: str, owners: Collection[str], others: Collection[str]) -> Path:
         """The file that a cell names, with every link followed. It lies under an allowed folder.
 
-        Models often give their outputs the same names, so a folder named after one of the `owners` comes first.
+        Models often give their outputs the same names, so a folder named after one of the `owners` comes first,
+        and a relative path is never looked for in one named after the `others`.
         """
         if self._sealed:
             raise InputError(_SEALED)
@@ -58,7 +59,10 @@ class LocalFiles:
             raise InputError("To see it, allow its folder with `evl view --media FOLDER`.")
         owned = [folder for folder in self._allowed if folder.name in owners]
         owned += [folder / owner for folder in self._allowed for owner in owners]
-        for folders in (owned, [*self._allowed, *self._bases]):
+        says_whose = PurePath(cell).is_absolute() or not set(owners).isdisjoint(PurePath(cell).parts)
+        foreign = [folder for folder in self._allowed if folder.name in others and not says_whose]
+        shared = [folder for folder in (*self._allowed, *self._bases) if folder not in foreign]
+        for folders in (owned, shared):
             found = {path for folder in folders if (path := self._permitted(folder / cell))}
             if len(found) > 1:
                 raise InputError(

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from evalledger.comparison.compare import compare
-from evalledger.comparison.rank import rank
+from evalledger.comparison.rank import rank, sharing_items
 from evalledger.comparison.subjects import computed_sides
 from evalledger.engine.direction import NOT_GIVEN, direction_of
 from evalledger.engine.runs import Runs
@@ -75,7 +75,7 @@ class RunViews:
         routes = {
             "run": (self._run, 1, 1),
             "compare": (self._compare, 2, 2),
-            "rank": (self._rank, 2, None),
+            "rank": (self._rank, 1, None),
             "item": (self._item, 1, 2),
         }
         if address.route not in routes:
@@ -87,7 +87,12 @@ class RunViews:
         except InputError as refusal:
             card = policy_card(refusal) if isinstance(refusal, MissingPolicyError) else refusal_card(refusal)
             title = listing((run.label for run in runs), 3)
-            view = View("results", address.route, title, "", [_bar(defining_choices(address, runs)), card])
+            cards = [_bar(defining_choices(address, runs)), card]
+            verb = {"run": "report", "compare": "compare", "rank": "rank"}.get(address.route)
+            command = verb and address.command(
+                verb, *typed_names(self._catalog, runs), directed=verb != "report"
+            )
+            view = View("results", address.route, title, "", cards, command=command or "")
         if withdrawn := retractions(self._catalog, (run.id for run in runs)):
             cards = [view.cards[0], Card("Retractions", withdrawn), *view.cards[1:]]
             return replace(view, cards=cards, badges=[*view.badges, Badge("retracted", "error")])
@@ -217,21 +222,29 @@ class RunViews:
         )
 
     def _rank(self, address: Address, runs: Picked) -> View:
-        """The leaderboards of each dataset, since the runs of two share no item."""
+        """The leaderboards of each dataset, and within one, of the runs that share items."""
         by_dataset = defaultdict(list)
         for run in runs:
             by_dataset[self._runs.family(run.record)].append(run)
-        options, groups = address.options(RankOptions), list(by_dataset.values())
+        groups = [
+            [run for run in alike if run.id in ids]
+            for alike in by_dataset.values()
+            for ids in sharing_items(self._runs, [run.id for run in alike])
+        ]
+        options = address.options(RankOptions)
         rankings = self._memory.kept(
             ("rank", *(run.id for run in runs), repr(options)),
             lambda: [rank(self._store, [run.id for run in group], options) for group in groups],
         )
         commands = [address.command("rank", *typed_names(self._catalog, group)) for group in groups]
         cards: list[Card] = []
-        for dataset, ranking, command in zip(by_dataset, rankings, commands, strict=True):
-            first, *rest = self._board_cards(address, by_dataset[dataset], ranking)
+        for group, ranking, command in zip(groups, rankings, commands, strict=True):
+            first, *rest = self._board_cards(address, group, ranking)
             if len(groups) > 1:
-                first = Card(f"{dataset or 'No dataset'}. {first.title}", [*first.blocks, Text("", command)])
+                dataset = self._runs.family(group[0].record)
+                scope = f"{dataset or 'No dataset'}"
+                scope += f", on the items of {group[0].label}" * (len(group) < len(by_dataset[dataset]))
+                first = Card(f"{scope}. {first.title}", [*first.blocks, Text("", command)])
             cards += [first, *rest]
         undirected = any(board.higher_is_better is None for ranking in rankings for board in ranking.boards)
         settings, curves = self._curves(address, runs)

@@ -18,7 +18,7 @@ from evalledger.statistics.agreement.answers import ResponseSource
 from evalledger.statistics.agreement.result import AMONG_REVIEWERS, AgreementRequest, SliceAgreement
 from evalledger.statistics.protocol import Inputs, Locate, Recomputed, Statistic
 from evalledger.store import Catalog, Stored
-from evalledger.views.agreements import conflict_cards, dispute_cards
+from evalledger.views.agreements import conflict_cards, confusion_cards, dispute_cards
 from evalledger.views.blocks import Block, Card, Facts, Table, Text
 from evalledger.views.charts import (
     Bands,
@@ -34,7 +34,7 @@ from evalledger.views.charts import (
     sensitivity_chart,
 )
 from evalledger.views.wording import counted, figure, percent, unit_noun
-from evalledger_schemas.agreements import TITLES, Against, AgreementRow, Calibration, Coefficient
+from evalledger_schemas.agreements import TITLES, AgreementRow, Calibration, Coefficient
 from evalledger_schemas.numbers import Number
 from evalledger_schemas.options import AgreementOptions
 from evalledger_schemas.records import AnalysisPlan, NumberRecord, Scale
@@ -106,8 +106,8 @@ class AgreementStatistic(Statistic[SliceAgreement]):
         for chart in self.charts(fresh, most_dots):
             beneath: list[Block] = [_other_statistics(row)] if chart.name == "agreement" else []
             yield Card(chart.title, [chart, *beneath], half=True)
-        if row.against and row.against.confusion:
-            yield Card("Confusion", [_confusion(row.against)], half=True)
+        if row.against:
+            yield from confusion_cards(row, row.against)
         if most_dots and row.reviewers:
             yield Card("Reviewers", [_reviewers(row)], half=True)
         if not row.against:
@@ -287,14 +287,6 @@ def _other_statistics(row: AgreementRow) -> Facts:
             shown = PlottedValue(name, estimate.value, estimate.interval).note
             facts.append((TITLES[name], f"{shown} ({estimate.note})" if estimate.note else shown))
     return Facts(facts)
-
-
-def _confusion(against: Against) -> Table:
-    theirs = list(next(iter(against.confusion.values())))
-    rows = [
-        [ours, *(f"{count:,}" for count in counts.values())] for ours, counts in against.confusion.items()
-    ]
-    return Table([f"This run \\ {against.run}", *theirs], rows, theirs)
 
 
 def _reviewers(row: AgreementRow) -> Table:

@@ -25,14 +25,12 @@ from evalledger.pairing.matching import Matcher
 from evalledger.statistics.agreement.answers import ResponseSource, columns_read
 from evalledger.statistics.agreement.pairs import OTHER_OUTPUT, ScoredItems, with_other_outputs
 from evalledger.statistics.agreement.result import without
-from evalledger.statistics.corrected.ppi import Fit, Scores, fit, imbalance
+from evalledger.statistics.corrected.ppi import SUSPECT, Fit, Scores, fit, imbalance, quota_chances
 from evalledger_schemas.levels import is_rater
 from evalledger_schemas.numbers import REVISION, Uncertainty, finite_ends
 from evalledger_schemas.records import NumberRecord
 from evalledger_schemas.rules import Rule
 
-SUSPECT = 0.01
-"""The p below which the labelled items are said not to look like a random draw."""
 _MOST_GROUPS = 12
 
 
@@ -115,6 +113,24 @@ class LabelledRun:
             places = self.answered.units(self.people)
             labels[self.match.a.items[places >= 0]] = estimate.steps[-1].members[VALUE][places[places >= 0]]
         return labels
+
+    @cached_property
+    def groups(self) -> dict[str, Integers]:
+        """For each level above the items, the group that each of the judge's items is in."""
+        source = self.match.a.whole
+        firsts = source.starts(self.level)
+        return {
+            level: np.searchsorted(source.starts(level), firsts, "right") - 1
+            for level in source.path(self.level)[:-1]
+        }
+
+    @cached_property
+    def quota(self) -> tuple[str, Floats] | None:
+        """The level whose groups were given equally many labels, and each item's chance of one under that draw."""
+        for level, groups in self.groups.items():
+            if (chances := quota_chances(~np.isnan(self.labels), groups)) is not None:
+                return level, chances
+        return None
 
     @cached_property
     def people_range(self) -> tuple[float, float] | None:
@@ -226,6 +242,7 @@ class LabelledItems:
             step_ratio,
             self.run.people_range,
             self.run.seen_range,
+            self.run.quota[1][self.numbers] if self.run.quota else None,
         )
 
     def _without_output(self, firsts: Integers) -> Mask:
@@ -266,9 +283,11 @@ class LabelledItems:
         centred = scores.judge - scores.judge[~scores.filled].mean()
         traits = {
             "the judge's score": [centred, np.abs(centred)],
-            f"the size of their {self.judge.estimate.unit}": [scores.weights],
             "their place in the run": [self.numbers.astype(float)],
         }
+        for level, groups in self.run.groups.items():
+            traits[f"the size of their {level}"] = [np.log(np.bincount(groups)[groups[self.numbers]])]
+        traits.setdefault(f"the size of their {self.judge.estimate.unit}", []).append(scores.weights)
         outcomes = {*source.run.metrics, *source.run.labels, *source.levels} - set(source.run.fixed)
         for column in (
             name for name, kind in source.types.items() if kind == "text" and name not in outcomes
@@ -335,7 +354,7 @@ class Correction:
         *first, b = (side.scores for side in self.sides)
         if not first:
             return [b]
-        columns = ("judge", "people", "weights", "filled")
+        columns = ["judge", "people", "weights", "filled"] + ["chances"] * (first[0].chances is not None)
         a = replace(first[0], **{column: getattr(first[0], column)[self._order] for column in columns})
         judges = {(side.run.run.evaluator, side.run.whole.plan.label) for side in self.sides}
         paired = (
@@ -404,9 +423,9 @@ class Correction:
                 name: [column[order][drawable] for column in columns]
                 for name, columns in side.traits().items()
             }
-            for name, p in imbalance(
-                side.scores.labelled[order][drawable], self.clusters[drawable], traits
-            ).items():
+            chances = np.ones(len(drawable)) if side.scores.chances is None else side.scores.chances[order]
+            labelled = side.scores.labelled[order][drawable]
+            for name, p in imbalance(labelled, chances[drawable], self.clusters[drawable], traits).items():
                 found[name] = min(p * len(self.sides), found.get(name, 1.0))
         return found
 
@@ -461,6 +480,7 @@ class Correction:
             "lambda": [side.fitted[1] for side in self.scores],
             "judge_worth": labels * (gain - 1) if gain else None,
             "random_draw": {"p": min(self.draw.values(), default=None), "checked": list(self.draw)},
+            "drawn_within": next((side.run.quota[0] for side in self.sides if side.run.quota), None),
             "people_missing": missing,
             "labels_unused": sum(side.run.unused for side in self.sides),
         }

@@ -14,6 +14,8 @@ import numpy as np
 from evalledger.arrays import Floats, Integers, Mask, totals_by
 from evalledger.engine.uncertainty.intervals import Ends, quantile_of_t
 
+SUSPECT = 0.01
+"""The p below which the labelled items are said not to look like a random draw."""
 _ROUNDING_NOISE = 1e-12
 
 
@@ -32,11 +34,18 @@ class Scores:
     people_range: tuple[float, float] | None = None
     seen_range: tuple[float, float] = (0.0, 0.0)
     """Of the people's answers in the whole run. It stands in for an unknown range where these labels are all alike."""
+    chances: Floats | None = None
+    """Each item's chance of a label, up to a factor, where those differ."""
 
     @cached_property
     def labelled(self) -> Mask:
         """The items that correct the judge."""
         return ~np.isnan(self.people) & ~self.filled
+
+    @cached_property
+    def label_weights(self) -> Floats:
+        """What a label of each item stands for (Horvitz and Thompson)."""
+        return self.weights if self.chances is None else self.weights / self.chances
 
     def minus(self, other: "Scores") -> "Scores":
         """The differences, item by item."""
@@ -62,7 +71,8 @@ class Scores:
             return whole if clusters is None else whole - totals_by(clusters[chosen], addends[chosen], count)
 
         def mean(chosen: Mask, values: Floats) -> Floats:
-            return total(chosen, self.weights * values) / total(chosen, self.weights)
+            weights = self.label_weights if chosen is labelled else self.weights
+            return total(chosen, weights * values) / total(chosen, weights)
 
         ones, scored = np.ones(len(f)), ~self.filled
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -72,7 +82,11 @@ class Scores:
             variance = (squares - mean(scored, f) ** 2) * (n + others) / (n + others - 1)
             usable = (others > 0) & (variance > _ROUNDING_NOISE * np.square(f[scored]).mean())
             tuned = np.where(usable, covariance / variance / (1 + n / others), 0).clip(0, self.largest_lambda)
-            value = of_people + tuned * np.where(usable, mean(unlabelled, f) - of_judge, 0)
+            if self.chances is None:
+                gap = mean(unlabelled, f) - of_judge
+            else:  # The unlabelled items are then no fair sample either.
+                gap = (mean(scored, f) - of_judge) * (1 + n / others)
+            value = of_people + tuned * np.where(usable, gap, 0)
             if self.filled.any():
                 fills = total(self.filled, self.weights * (self.judge - origin))
                 share = total(scored, self.weights)
@@ -91,7 +105,7 @@ class Scores:
 
     def effective_clusters(self, clusters: Integers) -> float:
         """How many equal clusters the labels amount to (Kish)."""
-        shares = totals_by(clusters[self.labelled], self.weights[self.labelled])
+        shares = totals_by(clusters[self.labelled], self.label_weights[self.labelled])
         return float(shares.sum() ** 2 / np.square(shares).sum())
 
     @cached_property
@@ -117,7 +131,7 @@ class Scores:
             gaps = np.array([-1, 1]) * steps[steps >= 1e-9 * steps.max()].min()
         else:
             gaps = np.array(self.people_range or self.seen_range) - distinct[0]
-        weights = self.weights[self.labelled]
+        weights = self.label_weights[self.labelled]
         share = self.weights[~self.filled].sum() / self.weights.sum()
         moves: Floats = gaps * math.sqrt(np.square(weights * share / weights.sum()).mean())
         return moves
@@ -181,19 +195,36 @@ def fit(sides: Sequence[Scores], clusters: Integers) -> Fit:
     return Fit(value, se, freedom, float(((pulls / se) ** 3).sum()) * skewed, float(unseen.sum()))
 
 
-def imbalance(labelled: Mask, clusters: Integers, traits: Mapping[str, Sequence[Floats]]) -> dict[str, float]:
+def quota_chances(labelled: Mask, groups: Integers) -> Floats | None:
+    """Each item's chance of a label, if groups of unequal size were given the same number of labels each."""
+    sizes = np.bincount(groups)
+    counts = np.bincount(groups[labelled], minlength=len(sizes))
+    quotas, drawn, n = np.minimum(sizes, counts.max()), counts > 0, int(labelled.sum())
+    if n < 2 or (counts != quotas)[drawn].any() or not np.ptp(quotas[drawn] / sizes[drawn]):
+        return None
+    # Single labels are a quota only where a draw of items would have put two in some group.
+    pairs_expected = math.comb(n, 2) * float(sizes @ (sizes - 1)) / (len(groups) * (len(groups) - 1))
+    if counts.max() == 1 and math.exp(-pairs_expected) > SUSPECT:
+        return None
+    chances: Floats = quotas[groups] / sizes[groups]
+    return chances
+
+
+def imbalance(
+    labelled: Mask, chances: Floats, clusters: Integers, traits: Mapping[str, Sequence[Floats]]
+) -> dict[str, float]:
     """For each trait that varies, the p of the labelled items' being a random draw, adjusted by Bonferroni.
 
     Items or whole clusters may have been drawn, so each test takes the larger of those two variances.
     """
     from scipy.special import ndtr
 
-    drawn, found = labelled - labelled.mean(), dict[str, float]()
+    drawn, found = labelled / chances - (labelled / chances).mean(), dict[str, float]()
     for name, columns in traits.items() if not labelled.all() else ():
         for column in columns:
             if np.ptp(column) > _ROUNDING_NOISE * np.abs(column).max():
                 centred = column - column.mean()
-                of_items = np.square(drawn).sum() * centred.var(ddof=1)
+                of_items = np.square(drawn).sum() * np.average(centred**2, weights=1 / chances)
                 variance = max(of_items, np.square(totals_by(clusters, drawn * centred)).sum())
                 p = 2 * float(ndtr(-abs(drawn @ centred) / math.sqrt(variance))) * len(columns)
                 found[name] = min(p, found.get(name, 1.0))

@@ -115,11 +115,14 @@ class Corrected(Statistic[Correction]):
                 f" where {' and '.join(conditions)}" * bool(conditions),
                 f", estimated by prediction-powered inference (PPI++) from the judge's {run.whole.plan.label} and ",
                 f"{counted(details['labels'], 'label')} in {' and '.join(details['corrected_by'])}",
+                f", taken as drawn in equal numbers from each {details['drawn_within']}"
+                * bool(details["drawn_within"]),
                 f", with responses settled as {correction.rule.responses}" * bool(correction.rule.responses),
                 f"; the judge's weight is {' and '.join(map(figure, details['lambda']))}, and ",
                 f"it has {counted(missing, 'missing row')} (policy: {policy_text(correction.rule.missing)})."
                 if missing
                 else "none of its rows is missing.",
+                f" However, {correction.suspicion}." * bool(correction.suspicion),
             ]
         )
 
