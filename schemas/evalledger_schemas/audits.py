@@ -23,6 +23,7 @@ WAIVABLE: dict[str, Severity] = {
     "low-coverage": "warning",
     "unexplained-missing": "warning",
     "few-clusters": "warning",
+    "nonrandom-labels": "warning",
     "outdated-interval": "warning",
     "mixed-evaluators": "warning",
     "unequal-populations": "warning",

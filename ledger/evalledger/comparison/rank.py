@@ -389,10 +389,15 @@ def _by_definition(runs: Runs, sides: Sequence[AggregateSide]) -> list[list[Aggr
 
 def _by_shared_items(runs: Runs, sides: Sequence[AggregateSide]) -> list[list[AggregateSide]]:
     """The groups in which each run shares an item with another. A composite is placed by its first run."""
-    run_ids = dict.fromkeys(side.record.runs[0] for side in sides)
+    groups = sharing_items(runs, [*dict.fromkeys(side.record.runs[0] for side in sides)])
+    return [[side for side in sides if side.record.runs[0] in group] for group in groups]
+
+
+def sharing_items(runs: Runs, run_ids: Sequence[str]) -> list[set[str]]:
+    """The runs, in groups that share no item with each other."""
     neighbours = pairwise(map(runs.observations, run_ids))
     if all(Matcher(runs, pair, same_items=False).match(*pair).count for pair in neighbours):
-        return [list(sides)]  # The usual case, which holds only two runs at a time.
+        return [set(run_ids)]  # The usual case, which holds only two runs at a time.
     opened = {run_id: runs.observations(run_id) for run_id in run_ids}
     matcher = Matcher(runs, list(opened.values()), same_items=False)
 
@@ -404,7 +409,7 @@ def _by_shared_items(runs: Runs, sides: Sequence[AggregateSide]) -> list[list[Ag
         met = [group for group in groups if any(share(other, run_id) for other in reversed(group))]
         groups = [group for group in groups if group not in met]
         groups.append([*(other for group in met for other in group), run_id])
-    return [[side for side in sides if side.record.runs[0] in group] for group in map(set, groups)]
+    return list(map(set, groups))
 
 
 def _by_board(runs: Runs, sides: Sequence[Side]) -> list[list[Side]]:

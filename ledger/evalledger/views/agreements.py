@@ -1,5 +1,6 @@
 """The layout of an agreement: one run in full, with its disputes or conflicts, or several as one table."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from evalledger.views import wording
@@ -234,9 +235,7 @@ def _contrast_row(contrast: AttributeContrast) -> list[str]:
 
 
 def _against_cards(row: AgreementRow, against: Against) -> Iterator[Card]:
-    confusion = _confusion_table(against)
-    if confusion.figures and max(len(confusion.figures), len(confusion.rows)) <= _MOST_CATEGORIES:
-        yield Card(f"Answers: {row.run} down, {against.run} across", [confusion])
+    yield from confusion_cards(row, against)
     yield from conflict_cards(against)
     if against.calibration:
         yield from _calibration_cards(against.calibration)
@@ -253,11 +252,25 @@ def conflict_cards(against: Against) -> Iterator[Card]:
         yield Card("Most conflicting", [Table.from_columns(keys | cells, cells)], half=True)
 
 
-def _confusion_table(against: Against) -> Table:
-    """The counts of each pair of answers, with this side's down and the other's across."""
+def confusion_cards(row: AgreementRow, against: Against) -> Iterator[Card]:
+    """The counts of each pair of answers, if there are few enough to read."""
     theirs = list(next(iter(against.confusion.values()), ()))
-    rows = [[ours, *(f"{count:,}" for count in row.values())] for ours, row in against.confusion.items()]
-    return Table(["", *theirs], rows, theirs)
+    if theirs and max(len(theirs), len(against.confusion)) <= _MOST_CATEGORIES:
+        rows = [
+            [_category(ours), *(f"{count:,}" for count in counts.values())]
+            for ours, counts in against.confusion.items()
+        ]
+        columns = list(map(_category, theirs))
+        yield Card(
+            f"Answers: {row.run} down, {against.run} across",
+            [Table(["", *columns], rows, columns)],
+            half=True,
+        )
+
+
+def _category(answer: str) -> str:
+    """An answer as it was given, or a mean of several as a figure."""
+    return figure(float(answer)) if re.fullmatch(r"-?[0-9]+\.[0-9]{10,}", answer) else answer
 
 
 def _answer(value: float | str) -> str:

@@ -54,6 +54,7 @@ CHECKS: tuple[Check, ...] = (
     support.low_coverage,
     support.unexplained_missing,
     support.few_clusters,
+    support.nonrandom_labels,
     support.outdated_interval,
     fairness.side_by_side,
 )
