@@ -46,7 +46,7 @@ class LostRows:
             return self
         reasons = [INELIGIBLE if reason.startswith("eligibility:") else reason for reason in reasons]
         places = {reason: place for place, reason in enumerate(dict.fromkeys([*self.reasons, *reasons]))}
-        codes = np.array([places[reason] for reason in reasons])[codes]
+        codes = np.array([places[reason] for reason in reasons]).take(codes)
         if len(self.rows) and len(rows) * _DENSE > (length := max(rows[-1], self.rows[-1]) + 1):
             marks = np.zeros(length, np.min_scalar_type(len(places)))
             marks[self.rows], marks[rows] = self.codes + 1, codes + 1
@@ -61,7 +61,7 @@ class LostRows:
 
     def where(self, kept: Mask) -> "LostRows":
         """The losses that a mask over them keeps."""
-        return LostRows(self.rows[kept], self.codes[kept], self.reasons)
+        return LostRows(self.rows.compress(kept), self.codes.compress(kept), self.reasons)
 
     def among(self, rows: Integers) -> "LostRows":
         """The losses of a subset of the rows, numbered by their place in it."""
@@ -72,7 +72,7 @@ class LostRows:
     def at_stage(self, stage: str) -> Integers:
         """The rows that were lost at one stage."""
         matches = np.array([reason.startswith(f"{stage}:") for reason in self.reasons])
-        rows: Integers = self.rows[matches[self.codes]] if matches.any() else NO_ROWS
+        rows: Integers = self.rows.compress(matches.take(self.codes)) if matches.any() else NO_ROWS
         return rows
 
     def lost_as(self, reason: str) -> Integers:

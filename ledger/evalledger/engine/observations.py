@@ -22,6 +22,7 @@ from evalledger.arrays import (
     spread,
     to_numpy,
     valid,
+    with_nans,
 )
 from evalledger.engine.missing import LostRows
 from evalledger.errors import InputError, suggestion
@@ -99,6 +100,18 @@ class Observations(ABC):
             )
         return starts[depth]
 
+    def first_keys(self, level: str, count: int) -> list[str | None]:
+        """The keys of a level's first few units."""
+        starts = np.arange(min(count, self.rows)) if level == self.levels[-1] else self.starts(level)[:count]
+        return self._texts(level, starts)
+
+    def _texts(self, name: str, rows: Integers) -> list[str | None]:
+        return list(self.cells(name, rows).cast(pa.string()).to_pylist())
+
+    def stored_hash(self, names: Sequence[str]) -> Hashable | None:
+        """What shows, where it is equal, that two runs have these columns row for row. None if nothing does."""
+        return None
+
     def rows_in(self, whole: "Observations", rows: Integers) -> Integers:
         """The numbers that these rows have in observations that this is a subset of."""
         return rows
@@ -131,7 +144,7 @@ class Observations(ABC):
 
     def floats(self, name: str) -> Floats:
         """A fresh copy of a numeric column, with NaN for NULL."""
-        return np.array(to_numpy(self.column(name).cast(pa.float64(), safe=False), np.nan))
+        return with_nans(self.column(name).cast(pa.float64(), safe=False))[0]
 
     def scores(self, name: str) -> tuple[Floats, Integers]:
         """A numeric column as `floats` gives it, and the rows that are NULL."""
@@ -172,10 +185,25 @@ class RecordedRows(Observations):
 
     def cells(self, name: str, rows: Integers) -> pa.Array:
         """A column's cells. A look at the first few rows does not decode the whole column."""
+        return taken(self._reaching(name, rows), rows)
+
+    def _reaching(self, name: str, rows: Integers) -> pa.Array:
+        """A column, at least as far as these rows."""
         count = int(rows.max(initial=0)) + 1 if name not in self._columns else self.rows
         if count * _HEAD_SHARE < self.rows and len(head := self._evidence.head(name, count)) >= count:
-            return taken(head, rows)
-        return super().cells(name, rows)
+            return head
+        return self.column(name)
+
+    def _texts(self, name: str, rows: Integers) -> list[str | None]:
+        # One by one, since Arrow's `take` would make every command import `pyarrow.compute`.
+        column = self._reaching(name, rows)
+        if not pa.types.is_dictionary(column.type):
+            return [column[row].as_py() for row in rows.tolist()]
+        codes, labels = to_numpy(column.indices, -1)[rows].tolist(), column.dictionary
+        return [None if code < 0 else labels[code].as_py() for code in codes]
+
+    def stored_hash(self, names: Sequence[str]) -> Hashable:
+        return tuple(map(self._evidence.column_hash, names))
 
     def _find_starts(self, depth: int) -> Integers:
         return self._evidence.starts(depth)
@@ -188,13 +216,12 @@ class RecordedRows(Observations):
         return super().filled_cells(name) if name in self._columns else self._evidence.filled_cells(name)
 
     def floats(self, name: str) -> Floats:
-        return self.scores(name)[0] if self._is_unread_metric(name) else super().floats(name)
+        return self.scores(name)[0] if name in self.run.metrics else super().floats(name)
 
     def scores(self, name: str) -> tuple[Floats, Integers]:
-        return self._evidence.scores(name) if self._is_unread_metric(name) else super().scores(name)
-
-    def _is_unread_metric(self, name: str) -> bool:
-        return name in self.run.metrics and name not in self._columns
+        if name not in self.run.metrics:
+            return super().scores(name)
+        return with_nans(self._columns[name]) if name in self._columns else self._evidence.scores(name)
 
 
 class Subset(Observations):

@@ -12,6 +12,7 @@ from evalledger.arrays import (
     Floats,
     Integers,
     Mask,
+    besides,
     contains,
     count_within,
     from_numpy,
@@ -39,7 +40,7 @@ from evalledger.engine.runs import ACCOUNTING, Runs
 from evalledger.errors import InputError, suggestion
 from evalledger.tables.cells import rows_with_inputs
 from evalledger.tables.evidence import reason_column
-from evalledger.tables.keys import rank_keys
+from evalledger.tables.keys import encode
 from evalledger_schemas.numbers import Coverage, ItemCoverage, OutputCoverage
 from evalledger_schemas.records import Accounting, Run
 from evalledger_schemas.rules import ABSENT, UNEXPLAINED, Aggregation, MissingPolicy, Time
@@ -91,7 +92,7 @@ def _explained(observations: Observations, metrics: list[str], lost: Integers, l
     for metric in reversed(metrics):
         if reason_column(metric) in observations.types:
             rows, cells = observations.filled_cells(reason_column(metric))
-            codes, reasons = rank_keys(cells)
+            codes, reasons = encode(cells)
             recorded = LostRows().marked_each(rows, codes, reasons.to_pylist())
             ineligible = merged(ineligible, recorded.ineligible)
             if not np.array_equal(rows, lost):
@@ -207,6 +208,12 @@ class ClassifiedRows:
         starts, total = self.observations.starts(level), self.observations.rows
         sizes = sizes_of(starts, total)
         return sizes - count_within(starts, total, rows) if len(rows) else sizes
+
+    def has_row_besides(self, level: str, rows: Integers) -> Mask:
+        """For each unit, whether it has a row that is not among these."""
+        if level == self.observations.levels[-1]:
+            return besides(self.observations.rows, rows)
+        return self.rows_besides(level, rows) > 0
 
     def units_besides(self, level: str, rows: Integers) -> int:
         """How many units have a row that is not among these."""
@@ -387,10 +394,10 @@ class Sample:
         if not any(isinstance(fill, int | float) for fill in treatments):
             self.left_out, self.filled, self.fills = losses.rows, NO_ROWS, fills[:0]
         else:
-            fills = fills[losses.codes]
-            unfilled = np.isnan(fills)
-            self.left_out, self.filled = losses.rows[unfilled], losses.rows[~unfilled]
-            self.fills = fills[~unfilled]
+            fills = fills.take(losses.codes)
+            unfilled = np.isnan(fills).nonzero()[0]
+            self.left_out, self.filled = losses.rows[unfilled], without(losses.rows, unfilled)
+            self.fills = without(fills, unfilled)
         self.count = self.observations.rows - len(self.left_out)
         self._sizes: dict[str | None, Integers] = {None: np.array([self.count])}
         self._firsts: dict[str | None, Integers] = {None: WHOLE if self.count else NO_ROWS}
@@ -407,12 +414,14 @@ class Sample:
     @cached_property
     def rows(self) -> Integers:
         """The row at each position."""
-        return without(np.arange(self.observations.rows), self.left_out)
+        return self.present(self.observations.levels[-1]).nonzero()[0]
 
     def rows_at(self, positions: Integers) -> Integers:
         """The rows at these positions."""
         if not len(self.left_out):
             return positions
+        if len(positions) > self.count // 8:
+            return self.rows[positions]
         return positions + np.searchsorted(self.left_out - np.arange(len(self.left_out)), positions, "right")
 
     def follows(self) -> Mask:
@@ -431,10 +440,16 @@ class Sample:
             )
         return self._sizes[level]
 
+    def present(self, level: str) -> Mask:
+        """Whether each unit has any of these rows."""
+        if level == self.observations.levels[-1]:
+            return besides(self.observations.rows, self.left_out)
+        return self.sizes(level) > 0
+
     def firsts(self, level: str | None) -> Integers:
         """The first position of each unit that has any."""
         if level == self.observations.levels[-1]:
-            return np.arange(self.count)
+            return self.observations.starts(level)[: self.count]
         if level not in self._firsts:
             sizes = self.sizes(level) if len(self.left_out) else None
             self._firsts[level] = (
@@ -448,7 +463,9 @@ class Sample:
             return exact_sums(self.values[VALUE], self.firsts(level))
         sums = self.classified.sums(level)
         if self.fills.any():
-            counts = count_within(self.classified.starts(level), self.observations.rows, self.filled)
+            counts = (
+                self.sizes(level) - self.classified.scored(level) if level else np.array([len(self.filled)])
+            )
             parts = Sums.of(self.fills, starts_of(counts[counts > 0])).parts
             widened = np.zeros((len(parts), len(counts)))
             widened[:, counts > 0] = parts

@@ -31,6 +31,7 @@ from evalledger_schemas.records import Accounting, ColumnType, Dataset, Evaluato
 MOST_IMPLIED_ROWS = 200_000_000
 ACCOUNTING: Accounting = 2
 _MOST_ROWS_KEPT, _ROWS_OF_OVERHEAD, _FEWEST_KEPT = 8_000_000, 1_000, 2
+_BYTES_OF_ROW = 64  # about what a row takes in memory, once it is decoded and worked on
 T = TypeVar("T")
 
 
@@ -253,7 +254,7 @@ class Runs:
         self.accounting = ACCOUNTING
         self._opened: dict[tuple[str, str | None], Observations] = {}
         self._rosters: dict[str, Evidence] = {}
-        self.recent = Recent()
+        self.recent, self._checked = Recent(), Recent()
 
     def counting(self, accounting: Accounting) -> "Runs":
         """The same open runs, with their rows counted as a recorded number counted them."""
@@ -314,7 +315,13 @@ class Runs:
 
     def table(self, digest: str) -> Evidence:
         """Any stored table, checked against its byte hash."""
-        return Evidence(self._store.read_evidence(digest))
+        return Evidence(self.checked_bytes(digest))
+
+    def checked_bytes(self, digest: str) -> memoryview:
+        """A table's file, checked against its byte hash. The last few are kept, so a command hashes each once."""
+        return self._checked.get(
+            digest, lambda: self._store.read_evidence(digest), lambda data: len(data) // _BYTES_OF_ROW
+        )
 
     def _open(self, run_id: str) -> Observations:
         run = self.run(run_id)

@@ -207,7 +207,10 @@ def _lacking(component: Component) -> Integers:
 
 
 def _with_values(component: Component, rows: Integers) -> Integers:
-    return rows[np.isin(rows, component.estimate.sample.left_out, invert=True, kind="table")]
+    sample = component.estimate.sample
+    if np.array_equal(rows, sample.left_out):
+        return NO_ROWS
+    return rows[sample.present(sample.observations.levels[-1])[rows]]
 
 
 def _without(component: Component, rows: Integers) -> ClassifiedRows | None:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import PurePath
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -59,8 +59,8 @@ class _ItemSide:
         self.component, self._undropped, self.matched = paired, undropped, matched
         self._units = matched.units if pairs is None else matched.units[pairs]
 
-    def _per_pair(self, component: Component, values: Floats) -> Floats:
-        """A slice has only some of the shared items. The others get NaN."""
+    def _per_pair(self, component: Component, values: NDArray[Any], absent: float = np.nan) -> NDArray[Any]:
+        """A slice has only some of the shared items. The others get `absent`."""
         matched = self.matched
         if len(values) == len(matched.shared):
             return (
@@ -70,7 +70,7 @@ class _ItemSide:
             )
         present = matched.units_in(component.classified.observations)
         places = np.where(contains(present, self._units), present.searchsorted(self._units), -1)
-        return np.append(values, np.nan)[places]
+        return np.append(values, absent)[places]
 
     @cached_property
     def values(self) -> Floats:
@@ -87,13 +87,14 @@ class _ItemSide:
     def eligible(self) -> Mask:
         """Whether the item has a row that the filter and the slice let in."""
         classified = self.component.classified
-        rows = classified.rows_besides(self.matched.level, classified.losses.ineligible)
-        return self._per_pair(self.component, rows.astype(np.float64)) > 0
+        eligible = classified.has_row_besides(self.matched.level, classified.losses.ineligible)
+        return self._per_pair(self.component, eligible, False)
 
     def scored(self) -> Mask:
         """Whether the item has a row that counts."""
-        rows = self.component.estimate.sample.sizes(self.matched.level)
-        return self._per_pair(self.component, rows.astype(np.float64)) > 0
+        return self._per_pair(
+            self.component, self.component.estimate.sample.present(self.matched.level), False
+        )
 
     def keys(self, level: str) -> pa.Array:
         """The item's key at its own level or an outer one."""
@@ -173,15 +174,16 @@ class _PartItems:
         rose, fell = {True: (_IMPROVED, _REGRESSED), False: (_REGRESSED, _IMPROVED), None: (_HIGHER, _LOWER)}[
             self.rising_is_better
         ]
-        gaps, noise = self.differences, _ROUNDING * np.abs(self._a.values)
+        gaps, noise = self.differences, np.abs(self._a.values)
+        noise *= _ROUNDING
         # Arithmetic on masks is several times quicker than assigning through them.
-        up, down = (gaps > noise).view(np.int8), (gaps < -noise).view(np.int8)
+        up = (gaps > noise).view(np.int8)
+        down = (gaps < np.negative(noise, out=noise)).view(np.int8)
         outcomes: NDArray[np.int8] = _STAYED + up * (rose - _STAYED) + down * (fell - _STAYED)
-        if (unknown := np.isnan(gaps)).any():
-            outcomes[unknown] = np.where(self._a.eligible() | self._b.eligible(), _MISSING, _INELIGIBLE)[
-                unknown
-            ]
-            outcomes[unknown & self._a.scored() & self._b.scored()] = _UNDEFINED
+        if len(unknown := np.isnan(gaps).nonzero()[0]):
+            eligible = self._a.eligible()[unknown] | self._b.eligible()[unknown]
+            scored = self._a.scored()[unknown] & self._b.scored()[unknown]
+            outcomes[unknown] = np.where(scored, _UNDEFINED, np.where(eligible, _MISSING, _INELIGIBLE))
         return outcomes
 
     def table(self, catalog: Catalog, shown: Sequence[str]) -> pa.Table:
@@ -219,7 +221,7 @@ def _decoded(cells: pa.Array) -> pa.Array:
 def _recorded_from(catalog: Catalog, side: _ItemSide) -> str:
     """The name of the file or folder that `record` read, if it read just one. The item's key is its place there."""
     sources = catalog.sources(side.component.plan.run_id)
-    paths = sources[-1].get("paths", ()) if sources else ()
+    paths = sources[-1].get("paths", []) if sources else ()
     return PurePath(paths[0]).name if len(paths) == 1 else ""
 
 

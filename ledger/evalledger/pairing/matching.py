@@ -106,9 +106,8 @@ class Match:
     @cached_property
     def in_step(self) -> bool:
         """Whether the shared items are one to one, under the same keys and in the same order."""
-        return (
-            self.same_keys and len(self.a.shared) == self.count and np.array_equal(self.a.units, self.b.units)
-        )
+        a, b = self.a.units, self.b.units
+        return self.same_keys and len(self.a.shared) == self.count and (a is b or np.array_equal(a, b))
 
     @property
     def complete(self) -> bool:
@@ -224,7 +223,7 @@ class Matcher:
 
     def _by_key(self, a: Observations, b: Observations, path: tuple[str, ...]) -> tuple[Integers, Integers]:
         if self._keyed_as_first(a, path) and self._keyed_as_first(b, path):
-            places = np.arange(len(a.starts(path[-1])))
+            places = a.starts(path[-1]) if path == a.levels else np.arange(len(a.starts(path[-1])))
             return places, places
         if path not in self._keys:
             self._keys[path] = self._number_keys(path)
@@ -252,6 +251,8 @@ class Populations:
         self._found: dict[str, str] = {}
         self._places: dict[str, int] = {}
         self._sizes: dict[str, int] = {}
+        self._unsampled: str | None = None
+        self._by_bytes: dict[Hashable, str] = {}
         self._by_digests: dict[Hashable, list[str]] = defaultdict(list)
         self._by_keys: dict[Hashable, dict[Hashable, list[str]]] = defaultdict(dict)
 
@@ -269,7 +270,33 @@ class Populations:
         return self._sizes.get(self.of(run_id), 0)
 
     def _first_like(self, run_id: str) -> str:
+        """Most runs store the very bytes of an earlier one's keys, and so need none decoded."""
         rows = self._runs.observations(run_id)
+        names = (*rows.path(rows.run.item), *[ITEM_DIGEST] * (ITEM_DIGEST in rows.types))
+        if (stored := rows.stored_hash(names)) is None:
+            return self._first_matching(run_id, rows)
+        key = stored, names, self._runs.family(rows.run)
+        if key not in self._by_bytes:
+            self._by_bytes[key] = self._first_matching(run_id, rows)
+        return self._by_bytes[key]
+
+    def _first_matching(self, run_id: str, rows: Observations) -> str:
+        if not self._places:  # It has nothing to match, so its keys are read only if another run needs them.
+            self._unsampled = run_id
+        else:
+            if unsampled := self._unsampled:
+                self._unsampled = None
+                self._match_or_list(unsampled, self._runs.observations(unsampled))
+            if first := self._match_or_list(run_id, rows):
+                return first
+        self._places[run_id] = len(self._places)
+        self._sizes[run_id] = (
+            rows.rows if rows.run.item == rows.levels[-1] else len(rows.starts(rows.run.item))
+        )
+        return run_id
+
+    def _match_or_list(self, run_id: str, rows: Observations) -> str | None:
+        """The first run with the same items. If there is none, this one is listed for later runs to match."""
         size, outermost = len(rows.starts(rows.run.item)), rows.starts(rows.levels[0])
         keys = _sampled(rows.cells(rows.levels[0], outermost))
         same_keys, digests = self._by_keys[size, self._runs.family(rows.run), keys], _sampled_digests(rows)
@@ -281,10 +308,9 @@ class Populations:
             other = self._runs.observations(first)
             if Matcher(self._runs, [rows, other], same_items=False).match(rows, other).complete:
                 return first
-        self._places[run_id], self._sizes[run_id] = len(self._places), size
         self._by_digests[size, digests].append(run_id)
         same_keys.setdefault(digests, []).append(run_id)
-        return run_id
+        return None
 
 
 def _sampled(texts: pa.Array) -> tuple[str, ...]:
@@ -303,7 +329,13 @@ def _sampled_digests(rows: Observations) -> tuple[str, ...] | None:
 
 def same_columns(a: Observations, b: Observations, names: Sequence[str]) -> bool:
     """Whether two runs have these columns row for row. False also for equal texts in different encodings."""
-    return a is b or (a.rows == b.rows and all(a.column(name).equals(b.column(name)) for name in names))
+    if a is b or a.rows != b.rows:
+        return a is b
+    return all(
+        ((stored := a.stored_hash([name])) is not None and stored == b.stored_hash([name]))
+        or a.column(name).equals(b.column(name))
+        for name in names
+    )
 
 
 def equal_places(a: Integers, b: Integers) -> tuple[Integers, Integers]:

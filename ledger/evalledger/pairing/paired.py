@@ -40,11 +40,16 @@ from evalledger_schemas.rules import MissingPolicy
 
 _HALVINGS = 12
 _MOST_MOVERS = 5
+_SPACING = 32
 _ROUNDING = 1e-12
 
 
 def largest(gaps: Floats, most: int) -> Integers:
     """The places of the largest gaps that are not zero. Of equal gaps, the earlier comes first."""
+    if len(spaced := gaps[::_SPACING]) > most * _SPACING > 0:  # A sample's bar leaves few to sort.
+        above = np.flatnonzero(gaps >= (np.partition(spaced, -most)[-most] or math.ulp(0)))
+        if len(above) < len(spaced):
+            return above[largest(gaps[above], most)]
     bar = np.partition(gaps, -most)[-most] if 0 < most < len(gaps) else 0.0
     places = np.concatenate([np.flatnonzero(gaps > bar), np.flatnonzero(gaps == bar)[:most]])
     places = places[np.argsort(-gaps[places], kind="stable")[:most]]
@@ -246,15 +251,19 @@ class Difference:
         design = self.design
         if len(design.parts) > 2 or not all(part.has_values for part in design.parts):
             return ()
-        a, b = design.widened(
-            [part.contributions / np.where(part.weights, part.weights, 1) for part in design.parts]
-        )
-        in_a, in_b = design.widened([np.arange(1.0, part.count + 1) for part in design.parts])
-        sizes = np.where((in_a > 0) & (in_b > 0), np.abs(b - a), 0)
+        a, b = design.widened([part.means for part in design.parts])
+        sizes = b - a
+        np.abs(sizes, out=sizes)
+        if design.in_step:
+            chosen = of_b = largest(sizes, _MOST_MOVERS)
+        else:
+            in_a, in_b = design.widened([np.arange(1.0, part.count + 1) for part in design.parts])
+            chosen = largest(np.where((in_a > 0) & (in_b > 0), sizes, 0), _MOST_MOVERS)
+            chosen = chosen[in_b[chosen] <= design.parts[1].count]
+            of_b = in_b[chosen].astype(np.int64) - 1
         return tuple(
-            Mover(key=design.parts[1].describe(int(in_b[at]) - 1), a=a[at], b=b[at])
-            for at in largest(sizes, _MOST_MOVERS)
-            if in_b[at] <= design.parts[1].count
+            Mover(key=key, a=a[at], b=b[at])
+            for key, at in zip(design.parts[1].describe(of_b), chosen, strict=True)
         )
 
 
@@ -344,11 +353,14 @@ def _renamer(match: Match, component: Component) -> Renamer:
 
 
 def _items_on_both(a: Component, b: Component, match: Match) -> int:
+    samples = a.estimate.sample, b.estimate.sample
+    if match.in_step and samples[0].observations is match.a.rows and samples[1].observations is match.b.rows:
+        return int(np.count_nonzero(samples[0].present(match.a.level) & samples[1].present(match.b.level)))
     valued = []
     for component, matched in ((a, match.a), (b, match.b)):
         sample = component.estimate.sample
         if sample.count < matched.rows.rows:
-            units = sample.sizes(matched.level).nonzero()[0]
+            units = sample.present(matched.level).nonzero()[0]
             is_cut = sample.observations is not matched.rows
             valued.append(
                 matched.pairs_with(matched.units_in(sample.observations)[units] if is_cut else units)

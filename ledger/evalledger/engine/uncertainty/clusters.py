@@ -156,8 +156,11 @@ class Clusters:
         self.name = by.columns[-1] if isinstance(by, Crossing) else by or default_cluster(observations)
         observations.require(self.name, "cluster")
         self._is_level = self.name in observations.levels and not self._crossing
-        self._firsts, self._ids = self._stretches(as_units)
-        self.count = len(self._ids) if self._is_level and estimate.order is None else int(self._ids.max()) + 1
+        self._as_units, self._consecutive = as_units, self._is_level and estimate.order is None
+        if not self._consecutive:
+            self.count = int(self._ids.max()) + 1
+        else:
+            self.count = estimate.sample.count if self.name == observations.levels[-1] else len(self._firsts)
         inside = [
             step
             for step in estimate.steps[:-1]
@@ -179,7 +182,7 @@ class Clusters:
 
     def _in_order(self, count: int) -> bool:
         """Whether so many consecutive things are the clusters themselves."""
-        return self._is_level and self.estimate.order is None and count == self.count
+        return self._consecutive and count == self.count
 
     def refuse_split_units(self) -> None:
         """Refuse clusters that cut through a unit which the rule weighs as one."""
@@ -191,14 +194,21 @@ class Clusters:
                     f"unit. Cluster by {per} or by something that holds whole ones, or choose a smaller unit."
                 )
 
-    def _stretches(self, allow_null: bool) -> tuple[Integers, Integers]:
-        """The first position of each stretch of rows in one cluster, and that cluster."""
+    @cached_property
+    def _firsts(self) -> Integers:
+        """The first position of each stretch of rows in one cluster."""
+        return self.estimate.sample.firsts(self.name) if self._consecutive else self._stretches[0]
+
+    @cached_property
+    def _ids(self) -> Integers:
+        """The cluster of each stretch."""
+        return np.arange(self.count) if self._consecutive else self._stretches[1]
+
+    @cached_property
+    def _stretches(self) -> tuple[Integers, Integers]:
         estimate = self.estimate
-        if self._is_level and estimate.order is None:
-            firsts = estimate.sample.firsts(self.name)
-            return firsts, np.arange(len(firsts))
         codes = self._crossed_codes(self._crossing) if self._crossing else estimate.codes(self.name)
-        if (codes < 0).any() and not allow_null:
+        if (codes < 0).any() and not self._as_units:
             place = estimate.observations.describe(estimate.rows[codes.argmin()])
             raise InputError(
                 f"cluster: {self.name!r} is empty at {place} in run {estimate.observations.run.name!r}. "
@@ -267,21 +277,26 @@ class Clusters:
     @cached_property
     def keys(self) -> list[pa.Array]:
         """The text that identifies each cluster, for matching those of another run."""
+        return self._keys_at(self.rows)
+
+    def _keys_at(self, rows: Integers) -> list[pa.Array]:
         observations = self.estimate.observations
 
         def texts(column: str) -> pa.Array:
             if observations.types[column] == "text":
-                return observations.cells(column, self.rows).cast(pa.string())
+                return observations.cells(column, rows).cast(pa.string())
             codes, labels = observations.codes(column)
-            return taken(from_texts(labels), codes[self.rows])
+            return taken(from_texts(labels), codes[rows])
 
         return [texts(column) for column in self.key_columns]
 
-    def describe(self, cluster: int) -> str:
-        """One cluster's key, for messages."""
-        return ", ".join(
-            f"{name}={key[cluster].as_py()}" for name, key in zip(self.key_columns, self.keys, strict=True)
-        )
+    def describe(self, clusters: Integers) -> list[str]:
+        """The keys of a few clusters, for messages."""
+        rows = self.estimate.rows_at(self._firsts[clusters]) if self._consecutive else self.rows[clusters]
+        return [
+            ", ".join(f"{name}={key.as_py()}" for name, key in zip(self.key_columns, keys, strict=True))
+            for keys in zip(*self._keys_at(rows), strict=True)
+        ]
 
     @cached_property
     def shifts(self) -> Floats:
@@ -375,6 +390,13 @@ class Clusters:
         )
         means = totals / np.where(self._cell_weights, self._cell_weights, 1)
         return self._by_cluster(self._cell_shares * means) / (self._cell_shares.sum() or 1)
+
+    @property
+    def means(self) -> Floats:
+        """Each cluster's mean, or 0 if it has no weight."""
+        return self.contributions / (
+            self.weights if self.are_members else np.where(self.weights, self.weights, 1)
+        )
 
     @cached_property
     def cell_shifts(self) -> Floats:

@@ -262,11 +262,24 @@ class Design:
 
     def _as_first(self, index: int) -> bool:
         level = self.parts[0].key_columns[-1]
-        if level in self._same_units and self.parts[0].key_columns == self.components[0].source.path(level):
+        source, path = self.components[0].source, self.parts[0].key_columns
+        if (
+            level in source.levels
+            and path == source.path(level)
+            and (level in self._same_units or self._stored_alike(index))
+        ):
             first, other = (self.components[at].estimate.sample for at in (0, index))
             whole = not len(first.left_out) and not len(other.left_out)
-            return whole or np.array_equal(first.sizes(level) > 0, other.sizes(level) > 0)
+            return whole or np.array_equal(first.present(level), other.present(level))
         return self._keys(index) == self._keys(0)
+
+    def _stored_alike(self, index: int) -> bool:
+        """Whether a component's rows are known, with nothing decoded, to have the first one's keys."""
+        first, other = (self.components[at].estimate.observations for at in (0, index))
+        path = self.parts[0].key_columns
+        if any(self._renamers) or other.levels[: len(path)] != path:
+            return False
+        return (stored := first.stored_hash(path)) is not None and stored == other.stored_hash(path)
 
     def _joined(self) -> tuple[list[Integers] | None, Integers]:
         """Each part's clusters as joint ones, or None if all have the same, and the stratum of each."""

@@ -28,6 +28,7 @@ from evalledger_schemas.numbers import IntervalMethod
 
 Test = Literal["t", "sign", "bootstrap", "bonett-price"]
 
+_FIRST_MOVES = 1024  # which most often show that the sizes differ
 _SAME_SIZE = 1e-9
 _MOST_MOVED = 0.75
 _MANY_MOVES = 20
@@ -119,13 +120,21 @@ def _moves(design: Design) -> Floats | None:
     if not all(part.are_means for part in design.parts):
         return None
     pairs, count = zip(design.components, design.parts, strict=True), len(design.components) // 2
-    sides = design.widened([component.plan.slope * part.contributions for component, part in pairs])
+    sides = design.widened(
+        [
+            part.contributions if component.plan.slope == 1 else component.plan.slope * part.contributions
+            for component, part in pairs
+        ]
+    )
     moves: Floats = sum(sides[count + 1 :], sides[count]) - sum(sides[1:count], sides[0])
-    moved = np.abs(moves) > 1e-13 * max(map(magnitude, sides))
+    noise = 1e-13 * max(map(magnitude, sides))
+    moved = (moves > noise) | (moves < -noise)
     return moves if moved.all() else moves[moved]
 
 
 def _same_size(moves: Floats) -> bool:
+    if len(moves) > _FIRST_MOVES and not _same_size(moves[:_FIRST_MOVES]):
+        return False
     sizes = np.abs(moves)
     return bool(sizes.min(initial=np.inf) >= sizes.max(initial=0) * (1 - _SAME_SIZE))
 

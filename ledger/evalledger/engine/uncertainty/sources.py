@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import pyarrow as pa
 
 from evalledger.arrays import Floats, Integers, Mask, changes, owners, renumbered, valid
 from evalledger.distributions import t_quantile
@@ -213,8 +212,8 @@ def _is_shared(level: str) -> bool:
 
 def _is_numbered(observations: Observations, level: str) -> bool:
     """Whether its keys differ only in their digits, as `0, 1` and `clip-a1, clip-a2` do."""
-    keys = observations.cells(level, observations.starts(level)[:_FIRST_KEYS]).cast(pa.string())
-    stems = {"" if key.isdecimal() else _DIGITS.sub("", key) for key in keys.to_pylist() if key is not None}
+    keys = observations.first_keys(level, _FIRST_KEYS)
+    stems = {"" if key.isdecimal() else _DIGITS.sub("", key) for key in keys if key is not None}
     return len(stems) <= 1
 
 
