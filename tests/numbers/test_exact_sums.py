@@ -1,5 +1,6 @@
 """Sums have the bits of `math.fsum`, whatever the magnitudes, the row order or the thread count."""
 
+import itertools
 import json
 import math
 import os
@@ -94,3 +95,16 @@ def test_spreads_survive_magnitudes_whose_squares_do_not(ledger, scale):
     assert (scaled.value / scale, scaled.se / scale) == pytest.approx((plain.value, plain.se), rel=1e-12)
     plain, scaled = (ledger.explain_units(name).tables[0].variation for name in ("plain", "scaled"))
     assert [each.sd / scale for each in scaled] == pytest.approx([each.sd for each in plain], rel=1e-12)
+
+
+@pytest.mark.parametrize("size", [2, 1000])
+def test_blocks_of_far_different_magnitudes_and_one_of_zeros(ledger, size):
+    rng = random.Random(size)
+    scales = [1e-300, 0.0, 1e200, 1.0]
+    clips = [
+        [rng.uniform(-1, 1) * scale for _ in range(size)] for scale in scales for _ in range(70_000 // size)
+    ]
+    clips[-1][1] = -math.fsum(score for scores in clips for score in scores)
+    record_clips(ledger, clips)
+    assert ledger.report("run", unit="clip").value == oracle.mean([oracle.mean(scores) for scores in clips])
+    assert ledger.report("run", reduce="sum", unit="frame").value == math.fsum(itertools.chain(*clips))

@@ -7,17 +7,22 @@ segment to add up without error. What was rounded off goes onto the next, finer 
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from evalledger.arrays import WHOLE, Floats, Integers, magnitude, on_all_cores, owners, shares, sizes_of
+from evalledger.arrays import WHOLE, Floats, Integers, magnitude, on_all_cores, shares, sizes_of
 from evalledger.errors import InputError
 
 LARGEST_MAGNITUDE = 1e290
 _BLOCK = 1 << 16  # rows; three buffers of this size stay in the processor's cache
+_SAMPLE, _SPARE_BITS = 256, 2  # values that choose the grids, and how far others may exceed them at no cost
+_FINEST = -1022  # the exponent whose grid holds every float
+_SHORT = 16  # values in a segment
 _FEW = 1024  # values, below which fsum itself is quicker
 _VALUES_PER_CALL = 4  # that fsum adds in the time that it takes to call it
 
@@ -31,22 +36,15 @@ class Sums:
     @classmethod
     def of(cls, values: Floats, starts: Integers) -> "Sums":
         """Add up each segment. Segments must not be empty, and the first must start at 0."""
-        spans = shares(len(values))
-        largest = np.array(on_all_cores(magnitude, [values[span] for span in spans])).max()
-        if not largest <= LARGEST_MAGNITUDE:
-            raise InputError(
-                f"a value of magnitude {largest:g} is past the limit of {LARGEST_MAGNITUDE:g} for sums. "
-                "Rescale it, or take its logarithm, with --value."
-            )
-        if not largest:
-            return cls((np.zeros(len(starts)),))
-        headroom = int(sizes_of(starts, len(values)).max() + 1).bit_length()
-        extract = partial(_extract, values, starts, math.frexp(largest)[1] + headroom, 53 - headroom)
-        parts, *others = on_all_cores(extract, spans)
+        headroom = int(sizes_of(starts, len(values)).max(initial=0) + 1).bit_length()
+        typical = magnitude(values[:: len(values) // _SAMPLE + 1])
+        grids = _Grids(math.frexp(typical)[1] + _SPARE_BITS + headroom, headroom)
+        steps, *others = on_all_cores(partial(_extract, values, starts, grids), shares(len(values)))
         for other in others:
-            for exponent, part in other.items():
-                parts[exponent] += part
-        return cls(tuple(parts.values()))
+            for exponent, counts in other.items():
+                steps[exponent] += counts
+        parts = tuple(counts * math.ldexp(1.0, exponent - 52) for exponent, counts in steps.items())
+        return cls(parts or (np.zeros(len(starts)),))
 
     def __add__(self, other: "Sums") -> "Sums":
         return Sums(self.parts + other.parts)
@@ -98,28 +96,56 @@ def _two_sum(a: Floats, b: Floats) -> tuple[Floats, Floats]:
     return total, (a - (total - b_share)) + (b - b_share)
 
 
-def _extract(
-    values: Floats, starts: Integers, top: int, bits_per_grid: int, span: slice
-) -> dict[int, Floats]:
-    """What a span of the values adds to each segment on each grid, by the grid's exponent."""
-    parts: dict[int, Floats] = defaultdict(lambda: np.zeros(len(starts)))
+class _Grids(NamedTuple):
+    """Ever finer grids, each that of the floats with one exponent. All the blocks of a sum use the same ones."""
+
+    usual: int
+    """The exponent of one of them. If it suits the largest values, the fewest are needed."""
+    headroom: int
+    """The bits by which a segment's sum may outgrow its values."""
+
+    def below(self, largest: float) -> Iterator[int]:
+        """The exponents, from the finest grid that is coarse enough for this value."""
+        if not largest <= LARGEST_MAGNITUDE:
+            raise InputError(
+                f"a value of magnitude {largest:g} is past the limit of {LARGEST_MAGNITUDE:g} for sums. "
+                "Rescale it, or take its logarithm, with --value."
+            )
+        if largest:
+            needed, bits = math.frexp(largest)[1] + self.headroom, 53 - self.headroom
+            yield from range(needed + (self.usual - needed) % bits, _FINEST, -bits)
+            yield _FINEST
+
+
+def _extract(values: Floats, starts: Integers, grids: _Grids, span: slice) -> dict[int, Integers]:
+    """How many steps of each grid a span of the values adds to each segment, by the grid's exponent.
+
+    Floats with one exponent count those steps in their low bits, so they are added up as integers.
+    """
+    steps: dict[int, Integers] = defaultdict(lambda: np.zeros(len(starts), np.int64))
     on_grid, rest = np.empty((2, min(_BLOCK, len(values))))
-    offsets = np.arange(span.start, span.stop, _BLOCK)
-    stops = np.minimum(offsets + _BLOCK, span.stop)
-    blocks = np.array([offsets, stops, owners(starts, offsets), np.searchsorted(starts, stops)])
-    for offset, stop, first, end in blocks.T.tolist():
-        remaining = values[offset:stop]
-        local_starts = starts[first:end] - offset
+    for offset in range(span.start, span.stop, _BLOCK):
+        remaining = values[offset : min(offset + _BLOCK, span.stop)]
+        after_first, end = starts.searchsorted([offset + 1, offset + len(remaining)]).tolist()
+        local_starts = starts[after_first - 1 : end] - offset
         local_starts[0] = 0
-        rounded = on_grid[: len(remaining)]
-        exponent = top
-        while True:
-            shift = math.ldexp(1.0, exponent)
+        sizes, rounded = sizes_of(local_starts, len(remaining)), on_grid[: len(remaining)]
+        for exponent in grids.below(magnitude(remaining)):
+            shift = np.float64(math.ldexp(1.5, exponent))
             np.add(remaining, shift, out=rounded)
+            totals = _wrapping_sums(rounded.view(np.int64), local_starts) - sizes * shift.view(np.int64)
+            steps[exponent][after_first - 1 : end] += totals
             rounded -= shift
-            parts[exponent][first:end] += np.add.reduceat(rounded, local_starts)
             if rounded[0] == remaining[0] and (rounded == remaining).all():
                 break
             remaining = np.subtract(remaining, rounded, out=rest[: len(remaining)])
-            exponent -= bits_per_grid
-    return parts
+    return steps
+
+
+def _wrapping_sums(numbers: Integers, starts: Integers) -> Integers:
+    """Each segment's sum, modulo 2**64. For short segments, a running total is up to ten times as quick."""
+    if len(starts) * _SHORT < len(numbers):
+        return np.add.reduceat(numbers, starts)
+    running = np.zeros(len(numbers) + 1, np.int64)
+    numbers.cumsum(out=running[1:])
+    return np.diff(running.take(np.append(starts, len(numbers))))

@@ -205,9 +205,13 @@ class ClassifiedRows:
 
     def rows_besides(self, level: str, rows: Integers) -> Integers:
         """For each unit, how many of its rows are not among these."""
+        if level == self.observations.levels[-1]:
+            return self.has_row_besides(level, rows).astype(np.int64)
         starts, total = self.observations.starts(level), self.observations.rows
         sizes = sizes_of(starts, total)
-        return sizes - count_within(starts, total, rows) if len(rows) else sizes
+        if len(rows):
+            sizes -= count_within(starts, total, rows)
+        return sizes
 
     def has_row_besides(self, level: str, rows: Integers) -> Mask:
         """For each unit, whether it has a row that is not among these."""
@@ -462,16 +466,15 @@ class Sample:
         if are_few(self.observations.rows, len(self.classified.starts(level))):
             return exact_sums(self.values[VALUE], self.firsts(level))
         sums = self.classified.sums(level)
+        rounded = sums.rounded()
         if self.fills.any():
             counts = (
                 self.sizes(level) - self.classified.scored(level) if level else np.array([len(self.filled)])
             )
-            parts = Sums.of(self.fills, starts_of(counts[counts > 0])).parts
-            widened = np.zeros((len(parts), len(counts)))
-            widened[:, counts > 0] = parts
-            sums += Sums(tuple(widened))
-        rounded: Floats = sums.rounded()[self.sizes(level) > 0]
-        return rounded
+            units = counts.nonzero()[0]
+            scored = Sums(tuple(part[units] for part in sums.parts))
+            rounded[units] = (scored + Sums.of(self.fills, starts_of(counts[units]))).rounded()
+        return rounded[self.sizes(level) > 0] if len(self.left_out) else rounded
 
     @cached_property
     def stand_ins(self) -> tuple[Integers, Integers]:
