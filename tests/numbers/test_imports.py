@@ -31,5 +31,6 @@ def test_a_small_command_loads_only_what_it_needs(ledger, command, unneeded):
         scores = [row * step % 31 / 31 for row in range(90)]
         ledger.record(pa.table(keys | {"score": scores}), name=run, levels="prompt,clip", checkpoint=run)
     ledger.report(unit="prompt", name="table/{run}")
+    ledger.tidy()
     printed = subprocess.check_output([sys.executable, "-c", SCRIPT, *command.split()], encoding="utf-8")
-    assert not (HEAVY | unneeded) & set(printed.splitlines()[-1].split())
+    assert sorted((HEAVY | unneeded) & set(printed.splitlines()[-1].split())) == []
