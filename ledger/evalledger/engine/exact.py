@@ -43,7 +43,9 @@ class Sums:
         for other in others:
             for exponent, counts in other.items():
                 steps[exponent] += counts
-        parts = tuple(counts * math.ldexp(1.0, exponent - 52) for exponent, counts in steps.items())
+        parts = tuple(
+            np.multiply(counts, math.ldexp(1.0, exponent - 52)) for exponent, counts in steps.items()
+        )
         return cls(parts or (np.zeros(len(starts)),))
 
     def __add__(self, other: "Sums") -> "Sums":

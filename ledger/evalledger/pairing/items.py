@@ -221,7 +221,7 @@ def _decoded(cells: pa.Array) -> pa.Array:
 def _recorded_from(catalog: Catalog, side: _ItemSide) -> str:
     """The name of the file or folder that `record` read, if it read just one. The item's key is its place there."""
     sources = catalog.sources(side.component.plan.run_id)
-    paths = sources[-1].get("paths", []) if sources else ()
+    paths = sources[-1].get("paths", []) if sources else []
     return PurePath(paths[0]).name if len(paths) == 1 else ""
 
 
