@@ -72,6 +72,21 @@ def to_numpy(column: pa.Array | pa.ChunkedArray, null: Any = 0) -> NDArray[Any]:
     return np.where(valid(array), values, values.dtype.type(null)) if array.null_count else values
 
 
+def with_nans(column: pa.Array | pa.ChunkedArray, out: Floats | None = None) -> tuple[Floats, Integers]:
+    """A numeric or boolean column as floats with NaN for NULL, in `out` or a fresh array, and its NULL rows."""
+    array = single(column)
+    values = np.empty(len(array)) if out is None else out
+    values[:] = raw_values(array)
+    empty = (~valid(array)).nonzero()[0] if array.null_count else NO_ROWS
+    values[empty] = np.nan
+    return values, empty
+
+
+def joined(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """Arrays end to end. A lone one is not copied."""
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
 def from_numpy(values: NDArray[Any], present: Mask | None = None) -> pa.Array:
     """A numeric or boolean array that is NULL where `present` is false."""
 
@@ -199,11 +214,14 @@ def places_among(values: Integers, sorted_values: Integers) -> Integers:
 
 def without(values: NDArray[Any], places: Integers) -> NDArray[Any]:
     """The values less those at some places. With none to leave out, it is the same array."""
-    if not len(places):
-        return values
-    kept = np.ones(len(values), np.bool_)
+    return values[besides(len(values), places)] if len(places) else values
+
+
+def besides(length: int, places: Integers) -> Mask:
+    """True everywhere but at these places."""
+    kept = np.ones(length, np.bool_)
     kept[places] = False
-    return values[kept]
+    return kept
 
 
 def sorted_within(values: Floats, starts: Integers) -> Floats:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from evalledger.arrays import Floats
+from evalledger.arrays import WHOLE, Floats, totals_by
 from evalledger.documents import validated
 from evalledger.engine.direction import NOT_GIVEN, GivenDirections
 from evalledger.engine.runs import Runs
@@ -118,8 +118,12 @@ def _covariance(estimates: Sequence[Sampled]) -> Floats | None:
         by = spread_for(first.components, first.cluster, lambda by: design([first], by), REVISION).design.by
         if (joint := design(estimates, by).reading(shifts_of_all)).smooth and np.isfinite(joint.shifts).all():
             sizes, strata = joint.stratum_sizes, joint.strata
-            centred = np.stack([row - (np.bincount(strata, row) / sizes)[strata] for row in joint.shifts])
-            covariance: Floats = (centred * (1 - 1 / sizes)[strata]) @ centred.T
+            spreading = strata if len(sizes) > 1 else WHOLE
+            centred = joint.shifts  # The design is this function's own, so its shifts may be overwritten.
+            for row in centred:
+                row -= (totals_by(strata, row, len(sizes)) / sizes)[spreading]
+                row *= np.sqrt(1 - 1 / sizes)[spreading]
+            covariance: Floats = centred @ centred.T
             return covariance
     return None
 

@@ -15,17 +15,19 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import xxhash
 
 from evalledger.arrays import (
     Floats,
     Integers,
     Matrix,
     from_numpy,
+    joined,
     on_all_cores,
     raw_values,
-    single,
     to_numpy,
     valid,
+    with_nans,
 )
 from evalledger.tables.digest import Cells, Vectors, VectorType, column_type, from_blobs
 from evalledger.tables.keys import Coded, UnitBoundaries, is_sorted
@@ -71,6 +73,7 @@ class Evidence:
         }
         self.names: list[str] = self._metadata.schema.names
         self._places = {name: place for place, name in enumerate(self.names)}
+        self._hashes: dict[str, bytes] = {}
 
     def starts(self, depth: int) -> Integers:
         """The first row of each unit at `levels[depth]`."""
@@ -98,7 +101,26 @@ class Evidence:
 
     def column(self, name: str) -> pa.ChunkedArray:
         """Read one column. Text may come dictionary-encoded, with labels that no row uses."""
-        return self._column_reader(name).read_all([self._places[name]], use_threads=False).column(0)
+        return self._column_reader(name).read_column(self._places[name])
+
+    def column_hash(self, name: str) -> bytes:
+        """The hash of a column as it is stored, with nothing decoded.
+
+        Columns with one hash have the same cells. The same cells may be stored in other ways, under other hashes.
+        """
+        if name not in self._hashes:
+            place = self._places[name]
+            column = self._metadata.schema.column(place)
+            found = xxhash.xxh3_128(f"{column.physical_type} {column.max_definition_level}".encode())
+            for group in range(self._metadata.num_row_groups):
+                stored = self._metadata.row_group(group).column(place)
+                start = (
+                    stored.dictionary_page_offset if stored.has_dictionary_page else stored.data_page_offset
+                )
+                found.update(stored.compression.encode())
+                found.update(self._data.slice(start, stored.total_compressed_size))
+            self._hashes[name] = found.digest()
+        return self._hashes[name]
 
     def head(self, name: str, count: int) -> pa.Array:
         """The first cells of a column: `count` of them, or its first row group if that is shorter."""
@@ -110,25 +132,21 @@ class Evidence:
         reader, rows, cells, start = self._column_reader(name), [], [], 0
         for group in range(self._metadata.num_row_groups):
             column = reader.read_row_group(group, [self._places[name]], use_threads=False).column(0)
-            rows.append(np.flatnonzero(valid(column)) + start)
-            cells += column.drop_null().chunks
-            start += len(column)
-        return np.concatenate(rows), pa.chunked_array(cells, column.type)
+            for chunk in column.chunks:
+                filled = np.flatnonzero(valid(chunk))
+                rows.append(filled + start if start else filled)
+                cells.append(_cells_at(chunk, filled))
+                start += len(chunk)
+        return joined(rows), pa.chunked_array(cells, column.type)
 
     def scores(self, name: str) -> tuple[Floats, Integers]:
         """A fresh, writable copy of a numeric or boolean column, and its empty rows, which hold NaN."""
         if self.rows <= _FEW_ROWS:
-            cells = single(self.column(name))
-            values, empty = raw_values(cells).astype(np.float64), np.flatnonzero(~valid(cells))
-            values[empty] = np.nan
-            return values, empty
+            return with_nans(self.column(name))
         values = np.empty(self.rows)
 
         def copy(row: int, cells: pa.Array) -> Integers:
-            part, empty = values[row : row + len(cells)], np.flatnonzero(~valid(cells))
-            part[:] = raw_values(cells)
-            part[empty] = np.nan
-            return empty + row
+            return with_nans(cells, values[row : row + len(cells)])[1] + row
 
         return values, np.concatenate(self._each_batch(name, values.itemsize, copy))
 
@@ -161,6 +179,14 @@ class Evidence:
     def table(self) -> pa.Table:
         """Read every column."""
         return pa.Table.from_arrays([self.column(name) for name in self.names], self.names)
+
+
+def _cells_at(cells: pa.Array, rows: Integers) -> pa.Array:
+    """The cells at rows that are not NULL. NumPy picks a dictionary's codes several times as fast as Arrow."""
+    if not pa.types.is_dictionary(cells.type):
+        return cells.take(from_numpy(rows))
+    codes = from_numpy(raw_values(cells.indices).take(rows))
+    return pa.DictionaryArray.from_arrays(codes, cells.dictionary, safe=False)
 
 
 class _Storage(NamedTuple):

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from evalledger.arrays import Integers, Mask, from_numpy, single, to_numpy, valid
 
 INTEGER = r"0|-?[1-9][0-9]*"
+_FIRST_ROWS = 4096  # which hold every value of most columns that have few
 Ranks = NDArray[np.signedinteger[Any]]
 
 
@@ -86,7 +87,7 @@ def encode(column: pa.Array | pa.ChunkedArray) -> tuple[Ranks, pa.Array]:
         chunk_codes = np.append(places[entry : entry + len(chunk.dictionary)], np.int8(-1)).astype(
             codes.dtype
         )
-        codes[row : row + len(chunk)] = chunk_codes[to_numpy(chunk.cast(wide).indices, -1)]
+        codes[row : row + len(chunk)] = chunk_codes.take(to_numpy(chunk.cast(wide).indices, -1))
         row, entry = row + len(chunk), entry + len(chunk.dictionary)
     return without_unused(codes, values)
 
@@ -94,7 +95,9 @@ def encode(column: pa.Array | pa.ChunkedArray) -> tuple[Ranks, pa.Array]:
 def without_unused(codes: Ranks, values: pa.Array) -> Coded:
     """Drop the values that no row has."""
     used = np.zeros(len(values) + 1, np.bool_)
-    used[codes] = True
+    used[codes[:_FIRST_ROWS]] = True
+    if len(codes) > _FIRST_ROWS and not used[:-1].all():
+        used[codes] = True
     if used[:-1].all():
         return Coded(codes, values)
     places = np.append(np.cumsum(used[:-1]) - 1, -1).astype(rank_type(len(values)))
@@ -112,7 +115,7 @@ def relabel(codes: Ranks, texts: pa.Array) -> Coded:
     begins[1:] = to_numpy(pc.not_equal(labels[1:], labels[:-1]))
     ranks = np.full(len(texts) + 1, -1, rank_type(len(labels)))
     ranks[np.flatnonzero(valid(texts))[order] if texts.null_count else order] = np.cumsum(begins) - 1
-    return Coded(ranks[codes], labels if begins.all() else labels.filter(from_numpy(begins)))
+    return Coded(ranks.take(codes), labels if begins.all() else labels.filter(from_numpy(begins)))
 
 
 def _label_order(texts: pa.Array) -> Integers:

@@ -1,20 +1,18 @@
 """`verify`: the chain, every id, the evidence, the derived files and every number.
 
-A derived file that is absent or behind is fine, and one that is wrong is a finding. Seals, tables and statistics
-are imported where they are used, since they are slow to load and `sync` needs only `check_events`.
+A derived file that is absent or behind is fine, and one that is wrong is a finding. DuckDB, seals, tables and
+statistics are imported where they are used, since they are slow to load and `sync` and `audit` need none of them here.
 """
 
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-import duckdb
 import xxhash
 
 from evalledger.errors import LedgerError, listing, notices
-from evalledger.expressions.engine import cause
 from evalledger.store import Catalog, Store, Stored, files
 from evalledger.store.derived import LOST_COMMITS, is_of_another_checkout, require_tracked_entries, shows_loss
 from evalledger.store.files import claimed_hashes, intact_versions
@@ -30,7 +28,6 @@ from evalledger.store.journal import (
     Journal,
     read_format,
 )
-from evalledger.store.snapshot import attach_to_read, build, contents, stamp_in
 from evalledger.store.stamps import layout
 from evalledger.store.unmerged import (
     conflict_copies,
@@ -43,6 +40,9 @@ from evalledger_schemas.base import Record
 from evalledger_schemas.journal import Computed, Event, EvidenceStored, Named, RecordAdded
 from evalledger_schemas.options import VerifyOptions
 from evalledger_schemas.records import NumberRecord, Run
+
+if TYPE_CHECKING:
+    import duckdb
 
 
 def verify(opened: Store, options: VerifyOptions) -> Verdict:
@@ -271,6 +271,11 @@ def _check_index(catalog: Catalog) -> Iterator[Finding]:
 
 def _check_snapshot(catalog: Catalog) -> Iterator[Finding]:
     """Compare ledger.duckdb with what the journal gives."""
+    import duckdb
+
+    from evalledger.expressions.engine import cause
+    from evalledger.store.snapshot import attach_to_read
+
     journal = catalog.history.journal
     if not (journal.root / SNAPSHOT_FILE).exists():
         return
@@ -289,7 +294,9 @@ def _check_snapshot(catalog: Catalog) -> Iterator[Finding]:
             yield _rebuildable(SNAPSHOT_FILE, f"It cannot be read: {cause(error)}")
 
 
-def _compare_snapshot(connection: duckdb.DuckDBPyConnection, catalog: Catalog) -> Iterator[Finding]:
+def _compare_snapshot(connection: "duckdb.DuckDBPyConnection", catalog: Catalog) -> Iterator[Finding]:
+    from evalledger.store.snapshot import attach_to_read, build, contents, stamp_in
+
     root, found = catalog.history.journal.root, contents(connection)
     if "table 'snapshot'" not in found or not (stamp := stamp_in(connection)):
         yield _rebuildable(SNAPSHOT_FILE, "It does not say which commit it was built from.")

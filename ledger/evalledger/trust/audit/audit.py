@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, get_args
 
 from evalledger.errors import DamageError, InputError, NotFoundError, listing, notices
-from evalledger.statistics.reconstruct import Recheck, Reconstructor
+from evalledger.statistics.reconstruct import Recheck
 from evalledger.store import Store, Stored
 from evalledger.store.journal import JOURNAL, create_ledger, find_ledger
 from evalledger.trust.audit import fairness, holdout, provenance, selection, support
@@ -170,7 +170,7 @@ class _Reproduction:
     """The audited numbers, recomputed from their evidence."""
 
     def __init__(self, scope: Scope) -> None:
-        self._scope, self._reconstructor = scope, Reconstructor(scope.store)
+        self._scope, self._reconstructor = scope, scope.reconstructor
         self._damage = [*_damaged(scope), *provenance.erased(scope)]
         self._unsound = {citation.number.id for fault in self._damage for citation in fault.citations}
         sound = [number for number, _ in scope.numbers if number.id not in self._unsound]
@@ -203,7 +203,7 @@ def _damaged(scope: Scope) -> Iterator[Fault]:
     for digest, holders in grouped(held, lambda holder: holder[0]).items():
         try:
             if digest not in scope.catalog.erased_tables():
-                scope.store.read_evidence(digest)
+                scope.reconstructor.runs.checked_bytes(digest)
         except DamageError as error:
             citations: list[Citation] = [citation for _, _, cited in holders for citation in cited]
             records = [stored for _, stored, _ in holders]

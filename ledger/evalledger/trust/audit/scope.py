@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from evalledger.pairing.content import record_content
+from evalledger.statistics.reconstruct import Reconstructor
 from evalledger.statistics.registry import statistic_of
 from evalledger.store import Catalog, Store, Stored
 from evalledger_schemas.base import Record
@@ -58,6 +59,11 @@ class Scope:
     _lineages: dict[str, list[Stored[Record]]] = field(default_factory=dict, init=False)
     _results: dict[str, Number] = field(default_factory=dict, init=False)
     _contents: dict[str | None, Hashable] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def reconstructor(self) -> Reconstructor:
+        """What recomputes the numbers. The checks share it, and so the runs that it has opened."""
+        return Reconstructor(self.store)
 
     @cached_property
     def numbers(self) -> list[tuple[Stored[NumberRecord], list[Citation]]]:
