@@ -182,12 +182,14 @@ class Design:
         families: Sequence[str | None] = (),
         renamers: Sequence[Renamer | None] = (),
         same_units: Collection[str] = (),
+        slopes: Floats | None = None,
     ) -> None:
         """Clusters are the same when their keys match within one family, by default that of each component's dataset.
 
         `same_units` are levels whose units are known to be the same, in the same order, in every component.
+        `slopes` say that `shift` is this weighted sum, so that no component need have a value for every cluster.
         """
-        self._same_units = same_units
+        self._same_units, self._slopes = same_units, slopes
         self.components, self.by, self.shift = components, cluster, shift
         self._families, self._renamers = families or [component.family for component in components], renamers
         self.parts = [component.clusters(cluster) for component in components]
@@ -208,12 +210,13 @@ class Design:
             families=self._families,
             renamers=self._renamers,
             same_units=self._same_units,
+            slopes=self._slopes,
         )
 
     def reading(self, shift: Shift) -> "Design":
         """The same clusters, for another function of the same components."""
         other = copy(self)
-        other.shift = shift
+        other.shift, other._slopes = shift, None
         vars(other).pop("shifts", None)
         return other
 
@@ -309,6 +312,12 @@ class Design:
             return list(values)
         return [totals_by(ids, of_part, self.count) for ids, of_part in zip(self._ids, values, strict=True)]
 
+    def _summed(self, values: Sequence[Floats]) -> Floats:
+        """For each joint cluster, the sum of its values in the parts."""
+        if self._ids is None:
+            return sum(values, np.zeros(1))
+        return np.bincount(np.concatenate(self._ids), np.concatenate(values), self.count).astype(np.float64)
+
     @cached_property
     def weights(self) -> Floats:
         """Each cluster's share of the final weight. A part counts as much as its weight."""
@@ -318,12 +327,17 @@ class Design:
             abs(component.plan.weight) * part.weights
             for component, part in zip(self.components, self.parts, strict=True)
         ]
-        weights = sum(self.widened(shares), np.zeros(1))
+        weights = self._summed(shares)
         return weights / weights.sum() if weights.any() else np.full(self.count, 1 / self.count)
 
     @cached_property
     def shifts(self) -> Floats:
         """For each cluster, the value without it minus the value. A stratum's only cluster stays."""
+        if self._slopes is not None:
+            shifts = self._summed(
+                [slope * part.shifts for slope, part in zip(self._slopes, self.parts, strict=True)]
+            )
+            return np.where((self.stratum_sizes == 1)[self.strata], 0, shifts)
         of_parts = self.widened([clusters.shifts for clusters in self.parts])
         if (alone := self.stratum_sizes == 1).any():
             of_parts = [np.where(alone[self.strata], 0, shifts) for shifts in of_parts]
