@@ -99,15 +99,18 @@ class Units:
         """The quantiles of the units' values, by name."""
         if not self.known.any():
             return {}
-        found = np.quantile(self.values[self.known], list(_QUANTILES.values()))
+        found = np.quantile(self.values[self.known], list(_QUANTILES.values()), overwrite_input=True)
         return dict(zip(_QUANTILES, found.tolist(), strict=True))
 
     def histogram(self) -> tuple[int, ...]:
         """How many units lie in each of some equal bins."""
         return _histogram(self.values[self.known])
 
-    def worst_first(self) -> Integers:
-        """The places of those with a value. With no known direction, the lowest comes first."""
+    def worst_first(self, most: int | None = None) -> Integers:
+        """The places of those with a value, or of so many. With no known direction, the lowest comes first."""
+        if most is not None and most < self.known.sum():
+            places = np.flatnonzero(self.merit <= np.partition(self.merit, most)[most])
+            return places[np.argsort(self.merit[places], kind="stable")[:most]]
         return np.argsort(self.merit, kind="stable")[: self.known.sum()]
 
     def summaries(self, places: Integers) -> Iterator[UnitSummary]:
@@ -162,8 +165,9 @@ def units_of(runs: Runs, component: Component, level: str | None) -> Units:
     inside = [*estimate.operations[:inner], replace(estimate.operations[inner], per=level)]
     values[valued] = _unit_values(estimate, inside)
     weights[valued] = Clusters(estimate, level, as_units=True).weights
-    listed = np.flatnonzero(scored + missing)
-    values, weights, scored, missing = values[listed], weights[listed], scored[listed], missing[listed]
+    if len(listed := np.flatnonzero(scored + missing)) < len(scored):
+        values, weights, scored, missing = values[listed], weights[listed], scored[listed], missing[listed]
+        keys = {name: taken(cells, listed) for name, cells in keys.items()}
     adds_up = all(
         operation.is_mean
         for operation in component.operations[inner + (component.operations[inner].per == level) :]
@@ -171,7 +175,7 @@ def units_of(runs: Runs, component: Component, level: str | None) -> Units:
     unweighted = replace(component.plan, weight=1.0, normalise=(0.0, 1.0))
     return Units(
         part=component.plan.name,
-        keys={name: taken(cells, listed) for name, cells in keys.items()},
+        keys=keys,
         values=values,
         weights=weights,
         scored=scored,
@@ -232,10 +236,7 @@ def split_at(estimate: Estimate, level: str) -> tuple[list[Operation], Sequence[
 def values_per(estimate: Estimate, level: str) -> Floats:
     """The value of every unit of a level under `split_at`, with NaN for one that has none."""
     sample, inside = estimate.sample, split_at(estimate, level)[0]
-    if len(inside) == 1 and inside[0].is_plain_mean and level == estimate.observations.levels[-1]:
-        known = sample.values[VALUE]
-    else:
-        known = _unit_values(estimate, inside) if sample.count else np.empty(0)
+    known = _unit_values(estimate, inside) if sample.count else np.empty(0)
     if len(known) == (count := len(estimate.observations.starts(level))):
         return known
     values = np.full(count, np.nan)
@@ -246,6 +247,8 @@ def values_per(estimate: Estimate, level: str) -> Floats:
 def _unit_values(estimate: Estimate, inside: Sequence[Operation]) -> Floats:
     """The values that the last of these steps gives."""
     levels, level = estimate.observations.levels, inside[-1].per or ""
+    if len(inside) == 1 and inside[0].is_plain_mean and level == levels[-1]:
+        return estimate.sample.values[VALUE]
     if estimate.order is None and list(inside) == [step.operation for step in estimate.steps[: len(inside)]]:
         return estimate.steps[len(inside) - 1].values
     operations = [

@@ -6,7 +6,7 @@ Either is cut from text that only describes. Where an id covers it, or it names 
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields, is_dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeVar
 
 from evalledger.documents import refuse
@@ -38,12 +38,14 @@ _IN_PROSE = re.compile(
 # Prompts and answers often speak of files, so inside a cell only a home folder counts.
 _IN_CELL = rf"^{_ROOTED}|(?:^|{_BEFORE_HOME}|\\[nt]|[0-9]m){_HOME}|{_AFTER}{_MOUNTED_HOME}"
 _REMOVED = "[local path]"
+_OF_FIGURES = "0123456789.,%+-"
+"""Text of these alone, as most cells of a page are, holds nothing private."""
 
 
 def _changed(value: Any, change: Callable[[str], str]) -> Any:
     """A copy of nested data with every text changed."""
     if isinstance(value, str):
-        return change(value)
+        return change(value) if value.strip(_OF_FIGURES) else value
     if isinstance(value, dict):
         table: dict[Any, Any] = {}
         for place, (given, member) in enumerate(value.items(), 1):
@@ -89,7 +91,7 @@ def public_description(catalog: Catalog, stored: Stored[Record]) -> Description:
 
 def without_secrets(value: T) -> T:
     """Nested data without its credentials, for a page that stays with its author."""
-    cut: T = _changed(value, mask_text)
+    cut: T = _changed(value, cache(mask_text))
     return cut
 
 
@@ -177,7 +179,15 @@ class Screen:
 
     def in_cells(self, cells: Any, column: str, holder: Stored[Record]) -> Iterator[str]:
         """The first problem among the cells of one column."""
-        where, texts = f"the column {column!r} of the {holder.record.kind} {holder.label!r}", distinct(cells)
+        import pyarrow.compute as pc
+
+        where, texts = (
+            f"the column {column!r} of the {holder.record.kind} {holder.label!r}",
+            texts_among(cells),
+        )
+        texts = texts.filter(
+            pc.invert(pc.ascii_is_decimal(texts))
+        )  # A million numbered keys need no pattern.
         suspects = (text.as_py() for text in matching_cells(texts, SUSPECT))
         found = next((text for text in suspects if mask_text(text) != text), None)
         if not found and not self._allow_paths:
@@ -202,11 +212,11 @@ def text_columns(store: Store, digest: str) -> Iterator[tuple[str, Any]]:
             yield column, single(table.column(column))
 
 
-def distinct(cells: Any) -> Any:
-    """The distinct texts of an Arrow array."""
+def texts_among(cells: Any) -> Any:
+    """The texts of an Arrow array. They may repeat, since finding repeats costs more than searching them."""
     import pyarrow as pa
 
-    return cells.dictionary if pa.types.is_dictionary(cells.type) else cells.unique()
+    return cells.dictionary if pa.types.is_dictionary(cells.type) else cells
 
 
 def matching_cells(texts: Any, pattern: str) -> Any:

@@ -10,6 +10,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -88,6 +89,7 @@ def _split(settings: Mapping[str, Any], keys: Collection[str]) -> SplitSettings:
     return SplitSettings({key: settings[key] for key in keys}, relevant(settings, keys))
 
 
+@lru_cache(maxsize=4096)
 def _snake_case(key: str) -> str:
     """`judgeModel` and `judge.model` are `judge_model`."""
     return re.sub(r"\W+|(?<=[a-z])(?=[A-Z][a-z])", "_", key).lower()
@@ -173,7 +175,7 @@ def scalar_fields(document: object) -> dict[str, Any]:
         return {}
     return {
         key: []
-        if isinstance(value, list | dict) or (isinstance(value, str) and len(value) > _LONGEST_SETTING)
+        if isinstance(value, (list, dict)) or (isinstance(value, str) and len(value) > _LONGEST_SETTING)
         else value
         for key, value in document.items()
     }
@@ -211,6 +213,7 @@ def add_short_fields(
                 rows[place][column] = value
 
 
+@lru_cache(maxsize=4096)
 def is_secret(key: str) -> bool:
     """Whether a column of this name might hold credentials, whatever its values are."""
     return credentials.is_secret(key, _LIKE_A_TOKEN) or credentials.may_be_secret(key, _LIKE_A_TOKEN)

@@ -97,7 +97,8 @@ class Preparer:
         self._pattern = PathPattern(request.from_path) if request.from_path else None
         self._digests: dict[Path, str] = {}
         self._keys: dict[str | None, StoredKeys] = {}
-        citations(store.catalog(), request)  # A bad flag is one error, and not a failure of every source.
+        self._catalog = store.catalog()
+        citations(self._catalog, request)  # A bad flag is one error, and not a failure of every source.
 
     def _source(self, form: str, files: Sequence[Path]) -> dict[str, Any]:
         self._digests |= {path: path_digest(path) for path in files if path not in self._digests}
@@ -133,9 +134,7 @@ class Preparer:
         roster: str | None = None,
     ) -> CanonicalTable:
         if roster not in self._keys:
-            self._keys[roster] = StoredKeys(
-                self._store.catalog().newest_evidence, self._store.read_evidence, roster
-            )
+            self._keys[roster] = StoredKeys(self._catalog.newest_evidence, self._store.read_evidence, roster)
         respell = self._keys[roster].respell_ids
         return canonicalise(source, levels, metrics, review=lambda columns, _: respell(columns, levels))
 
@@ -143,7 +142,7 @@ class Preparer:
         return self._staging.enter_context(self._store.stage_evidence(table.summary, table.write))
 
     def _citations(self, results: Results, request: RecordOptions) -> RunLineage:
-        catalog = self._store.catalog()
+        catalog = self._catalog
         given = citations(catalog, request)
         checkpoint = {
             "name": as_name(without_credentials(results.checkpoint) or folder_name(results.files[0].parent)),
@@ -281,7 +280,7 @@ class _PendingRuns(Runs):
 
     def __init__(self, store: Store, staged: Staged) -> None:
         super().__init__(store)
-        self.catalog, self._staged = _PendingCatalog(store.catalog(), staged), staged
+        self.catalog, self._staged = _PendingCatalog(self.catalog, staged), staged
 
     def hold(self, record: Record) -> str:
         stored = Stored(record_id(record), record)

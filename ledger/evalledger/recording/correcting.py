@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evalledger.arrays import to_numpy
 from evalledger.errors import InputError
 from evalledger.identity import record_id
-from evalledger.recording.committing import NewRun
 from evalledger.recording.options import completed
 from evalledger.recording.shaping import read_options, shape
 from evalledger.store import Catalog, Store, Stored
@@ -17,6 +16,8 @@ from evalledger.tables.source import SourceTable
 from evalledger_schemas.options import RecordOptions
 from evalledger_schemas.records import Dataset, Run
 
+if TYPE_CHECKING:
+    from evalledger.recording.committing import NewRun
 _CITED = ("checkpoint", "dataset", "references", "evaluator", "adjudicates")
 _NOT_KEPT = "(not kept, since it may name people)"
 
@@ -81,7 +82,7 @@ def _inherited(run: Run, options: RecordOptions) -> dict[str, Any]:
     }
 
 
-def as_correction(catalog: Catalog, new: NewRun, old: Stored[Run]) -> NewRun:
+def as_correction(catalog: Catalog, new: "NewRun", old: Stored[Run]) -> "NewRun":
     """The new run, citing the old one and keeping what no option gives. If nothing differs, it is the old one."""
     record, columns = old.record, new.table.summary.columns
     kept = {"default_slice": {name: text for name, text in record.default_slice.items() if name in columns}}

@@ -5,6 +5,7 @@ Only an empty cell is no answer: `None` and `NA` may well be answers.
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from decimal import Decimal
 
 import numpy as np
@@ -79,8 +80,18 @@ def _integer_keys(column: Column) -> Coded | None:
     return Coded(ranks, labels)
 
 
+def _as_integers(texts: pa.Array) -> pa.Array | None:
+    """The texts as int64, if each is spelt just as its integer is."""
+    with suppress(pa.ArrowInvalid):
+        if texts.null_count < len(texts) and are_integers(texts):
+            return texts.cast(pa.int64())
+    return None
+
+
 def _rarely_repeats(column: Column) -> bool:
     if len(column) < 4 * _SAMPLE or column.null_count:
+        return False
+    if len(column[:_SAMPLE].unique()) < _SAMPLE:  # Taking cells from all over would join the chunks.
         return False
     sample = np.union1d(np.arange(_SAMPLE), np.arange(0, len(column), len(column) // _SAMPLE))
     return len(column.take(from_numpy(sample)).unique()) == len(sample)
@@ -107,11 +118,13 @@ def read_keys(column: Column) -> Coded:
     if pa.types.is_integer(column.type) and (counted := _integer_keys(column)):
         return counted
     codes, spelt = coded_texts(column)
+    if (integers := _as_integers(spelt)) is not None and (counted := _integer_keys(integers)):
+        return Coded(np.append(counted.ranks, np.int8(-1))[codes], counted.labels)
     texts = trimmed(spelt)
     if not are_integers(texts) and all_match(texts, rf"(?:{INTEGER})(?:\.0)?|{NO_NUMBER}"):
-        integers = matches(texts, r".*[0-9]")
-        if integers.any():
-            texts = keep(pc.replace_substring(texts, ".0", ""), integers)
+        numbered = matches(texts, r".*[0-9]")
+        if numbered.any():
+            texts = keep(pc.replace_substring(texts, ".0", ""), numbered)
     return relabel(codes, texts)
 
 
@@ -128,6 +141,8 @@ def _rounds_an_integer(texts: pa.Array) -> bool:
 
 def _typed(texts: pa.Array, absent: str) -> pa.Array | None:
     """The texts as booleans, integers or floats, if they all are."""
+    if (integers := _as_integers(texts)) is not None:
+        return integers
     texts = number_texts(texts)
     if not all_match(texts, f"{NUMBER}|{BOOLEAN}|{absent}"):
         return None

@@ -132,7 +132,11 @@ def _cast(column: Column) -> Floats:
     def cast(place: int) -> None:
         chunk = chunks[place]
         if is_text(chunk):  # How pandas and R write a missing score need not cost a column the slow parser.
-            chunk = keep(chunk, ~to_numpy(pc.is_in(chunk, from_texts(["", "NA"]))))
+            lengths = to_numpy(pc.binary_length(chunk))
+            absent = lengths == 0
+            if (lengths == 2).any():
+                absent |= to_numpy(pc.equal(chunk, from_texts(["NA"]).cast(chunk.type)[0]), False)
+            chunk = keep(chunk, ~absent)
         scores[starts[place] : starts[place + 1]] = to_numpy(chunk.cast(pa.float64(), safe=False), np.nan)
 
     on_all_cores(cast, range(len(chunks)))

@@ -20,10 +20,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import xxhash
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from evalledger.documents import refuse, validated
 from evalledger.errors import DamageError, InputError, listing, notices
@@ -38,6 +37,8 @@ from evalledger_schemas.bundles import Bundle
 from evalledger_schemas.options import VerifyOptions
 from evalledger_schemas.records import TableSummary
 
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 MANIFEST = BUNDLE_MANIFEST
 CHECKSUMS = "SHA256SUMS"
 SEAL = BUNDLE_SEAL
@@ -235,7 +236,7 @@ def _file_sha256(path: Path) -> str:
         return sha256(read_bytes(path))
 
 
-def seal_bundle(root: Path, key: Ed25519PrivateKey | None = None) -> Seal:
+def seal_bundle(root: Path, key: "Ed25519PrivateKey | None" = None) -> Seal:
     """Write the checksums and the seal of the files in a folder, signed if given a key."""
     names = [name for name in folder_members(root) if name not in (CHECKSUMS, SEAL)]
     (root / CHECKSUMS).write_bytes(

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -158,16 +159,18 @@ def adds_up(units_csv: Path, recipe: UnitSum, value: float | None) -> bool:
         with np.errstate(all="ignore"):
             terms = np.append(_terms(units_csv, recipe), recipe.offset)
             slack = _TOLERANCE * float(np.abs(terms).sum())
-        return value is not None and math.isfinite(slack) and abs(math.fsum(terms) - value) <= slack
+        return value is not None and math.isfinite(slack) and abs(math.fsum(terms.data) - value) <= slack
     except (KeyError, OSError, OverflowError, ValueError):
         return False
 
 
 def _terms(units_csv: Path, recipe: UnitSum) -> Floats:
-    with units_csv.open("rb") as file:  # Given a path, Arrow would expand a name that ends in .gz.
+    with pa.OSFile(
+        os.fsencode(units_csv)
+    ) as file:  # Given a path, Arrow would expand a name that ends in .gz.
         table = csv.read_csv(
             file,
-            csv.ReadOptions(block_size=_LONGEST_LINE, use_threads=False),
+            csv.ReadOptions(block_size=_LONGEST_LINE),
             csv.ParseOptions(newlines_in_values=True),
             csv.ConvertOptions(
                 column_types=_TYPES,

@@ -21,7 +21,7 @@ from evalledger.exchange.crate.metadata import metadata_text, readme_text
 from evalledger.exchange.crate.numbers import NumberFiles, save_member
 from evalledger.exchange.html.page import report_page
 from evalledger.exchange.prov import prov_text
-from evalledger.exchange.screening import Screen, distinct, matching_cells, public, text_columns
+from evalledger.exchange.screening import Screen, matching_cells, public, text_columns, texts_among
 from evalledger.exchange.selection import disclosable, require_standing, without_reviewers
 from evalledger.expressions.parsing import parse
 from evalledger.identity import kind_of
@@ -218,7 +218,7 @@ def _unread_text(store: Store, records: Sequence[Stored[Record]]) -> Iterator[st
         columns = [
             repr(column)
             for column, cells in text_columns(store, digest)
-            if column not in needed and _is_free_text(column, distinct(cells))
+            if column not in needed and _is_free_text(column, texts_among(cells))
         ]
         if columns:
             yield (

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from evalledger.arrays import from_numpy, from_texts
+from evalledger.arrays import from_numpy, from_texts, on_all_cores, shares, to_numpy
 from evalledger.engine.evaluation import Component, Evaluation
 from evalledger.engine.runs import Runs
 from evalledger.engine.units import Units, units_of
@@ -35,6 +35,7 @@ _MEASURES: dict[str, ColumnType] = {
     "scored": "integer",
     "missing": "integer",
 }
+_ROWS_AT_ONCE = 1 << 20
 _NO_EVIDENCE = "The bundle has no evidence for {}, which someone else published."
 _ONLY_EVL = "The statistic `{}` has no standalone SQL and no per-unit summaries."
 _ARE_ROWS = "Its units are single rows, so they are withheld too."
@@ -51,8 +52,18 @@ def write_units(path: Path, parts: Sequence[Units]) -> dict[str, ColumnType]:
     with path.open("wb") as file:
         for units in parts:
             table = pa.Table.from_arrays(_cells(units, keys), [*texts, *_MEASURES])
-            csv.write_csv(table, file, csv.WriteOptions(include_header=units is parts[0]))
+            if units is parts[0]:
+                csv.write_csv(table[:0], file)
+            for start in range(0, len(table), _ROWS_AT_ONCE):
+                block = table[start : start + _ROWS_AT_ONCE]
+                file.writelines(on_all_cores(_lines, [block[rows] for rows in shares(len(block))]))
     return texts | _MEASURES
+
+
+def _lines(rows: pa.Table) -> pa.Buffer:
+    text = pa.BufferOutputStream()
+    csv.write_csv(rows, text, csv.WriteOptions(include_header=False))
+    return text.getvalue()
 
 
 def _cells(units: Units, keys: Sequence[str]) -> list[pa.Array]:
@@ -63,6 +74,8 @@ def _cells(units: Units, keys: Sequence[str]) -> list[pa.Array]:
 
 
 def _as_text_cells(cells: pa.Array) -> pa.Array:
+    if to_numpy(pc.ascii_is_alnum(cells), True).all():
+        return cells
     odd = pc.match_substring_regex(cells, "^[^0-9A-Za-z]")
     return pc.replace_with_mask(
         cells, odd, from_texts([as_text_cell(text) for text in cells.filter(odd).to_pylist()])

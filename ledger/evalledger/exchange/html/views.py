@@ -59,6 +59,7 @@ from evalledger_schemas.records import Release
 
 _BYTES_FOR_A_DOT = 40
 _FEWEST_UNITS = 5
+_LEAST_ROW_BYTES = 20
 _FEWEST_DOTS = 100
 _FEW_FINDINGS = 2
 _BYTES_FOR_A_PART = 3000
@@ -222,7 +223,7 @@ def _population_cards(detail: NumberDetail, allowance: Allowance) -> Iterator[Ca
 
 def _units_card(number: Number, units: Units, size: int) -> Card:
     """The units, worst first, so that what is cut for room is the best. Those with no value follow the very worst."""
-    columns, valued = list(units.keys), units.worst_first()
+    columns, valued = list(units.keys), units.worst_first(_FEWEST_UNITS + max(size, 0) // _LEAST_ROW_BYTES)
     noun = unit_noun(columns[-1])
     rows: list[list[Cell]] = []
     order = np.concatenate([valued[:_FEWEST_UNITS], np.flatnonzero(~units.known), valued[_FEWEST_UNITS:]])
@@ -232,7 +233,7 @@ def _units_card(number: Number, units: Units, size: int) -> Card:
         key = " / ".join("(unknown)" if text is None else text for text in unit.key)
         value = "no value" if unit.value is None else figure(unit.value)
         row = [key, value, f"{unit.weight * 100:.3g}%", f"{unit.scored:,}", f"{unit.missing:,}"]
-        size -= sum(len(text.encode()) + 3 for text in row)
+        size -= len("".join(row).encode()) + 3 * len(row)
         rows.append([*row])
     figures = ["value", "weight", "scored", "missing"]
     blocks: list[Block] = [Table([" / ".join(columns), *figures], rows, figures)]

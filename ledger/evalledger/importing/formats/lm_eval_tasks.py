@@ -6,6 +6,7 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from evalledger.expressions.quoting import identifier
@@ -118,6 +119,8 @@ class Task:
         """The short fields of each of `logged_rows`."""
         self._placeheld: set[str] = set()
         """The columns for which only some documents are eligible."""
+        self._readings: dict[str, tuple[str, bool]] = {}
+        """Each metric's aggregation, and whether it has placeholders."""
         self._logged = self._read(samples)
         self.metrics = [next(iter(kept.values())) for kept in self._kept.values() if kept]
         directions = (document.get("higher_is_better") or {}).get(name) or {}
@@ -189,16 +192,18 @@ class Task:
                 )
             names.append(name)
             row |= cells
-        return Counter(name for names in seen.values() for name in set(names))
+        return Counter(chain.from_iterable(map(set, seen.values())))
 
     def _cells_of(self, sample: Document, name: str) -> Row:
         row: Row = {}
         for metric in sample.get("metrics") or sample:
             if metric in sample and metric not in _NOT_METRICS:
-                aggregation = self._aggregation(metric)
                 if metric == "f1" and isinstance(sample[metric], list) and not self._aggregations.get(metric):
-                    aggregation = self._aggregations[metric] = "f1"
-                placeheld = self._has_placeholders(metric)
+                    self._aggregations[metric] = "f1"
+                    self._readings.pop(metric, None)
+                if metric not in self._readings:
+                    self._readings[metric] = self._aggregation(metric), self._has_placeholders(metric)
+                aggregation, placeheld = self._readings[metric]
                 if placeheld and _number(sample[metric]) == _PLACEHOLDER:
                     continue
                 for end, value in _cells(aggregation, sample[metric]).items():

@@ -21,6 +21,7 @@ from evalledger.tables.source import SPACES, Problems, ReadOptions, SourceTable
 from evalledger_schemas.base import fold_header
 
 _DELIMITERS = ",\t;|"
+_BLOCK = 1 << 16
 
 
 def _private_parser() -> Any:
@@ -167,13 +168,20 @@ def _records(data: bytes, layout: _Layout, name: str, *, strict: bool) -> Iterat
         raise _unclosed_quote(name, line, error) from None
 
 
+def _count(data: bytes, character: str, start: int = 0) -> int:
+    """As `bytes.count`, which takes several times as long."""
+    codes = np.frombuffer(data, np.uint8)
+    blocks = (codes[place : place + _BLOCK] for place in range(start, len(codes), _BLOCK))
+    return sum(int(np.count_nonzero(block == ord(character))) for block in blocks)
+
+
 def _read_regular(data: bytes, layout: _Layout, name: str) -> SourceTable | None:
     """Read at Arrow's speed. None for whatever Arrow would refuse, or could read too leniently."""
     has_quotes = b'"' in data
     if (
         layout.padded
         or not layout.headers
-        or (has_quotes and (layout.delimiter == "\t" or data.count(b'"') % 2))
+        or (has_quotes and (layout.delimiter == "\t" or _count(data, '"') % 2))
     ):
         return None
     start = sum(len(line.encode()) for line in islice(_lines(data), layout.lines))
@@ -187,7 +195,7 @@ def _read_regular(data: bytes, layout: _Layout, name: str) -> SourceTable | None
         )
     except pa.ArrowInvalid:
         return None
-    if has_quotes and table.num_rows != data.count(b"\n", start) + (not data.endswith(b"\n")):
+    if has_quotes and table.num_rows != _count(data, "\n", start) + (not data.endswith(b"\n")):
         return None  # A stray quote may have swallowed rows.
 
     def locate(row: int) -> str:
