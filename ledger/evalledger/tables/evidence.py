@@ -41,6 +41,7 @@ _SAMPLE, _COMPRESSED_SAMPLE = 1 << 15, 1 << 13
 _DICTIONARY = "RLE_DICTIONARY"
 _MAX_REPEATED_BYTES = 1 << 19  # of a dictionary that every row group holds whole
 _MIN_ROWS_PER_LABEL = 4
+_SMALL_BYTES = 1 << 11  # of a column that is not worth starting a compressor for
 _FEW_ROWS = 1 << 14  # up to which setting up batches costs more than it saves
 _FOOTER_KEY = "evalledger"
 SHARED = "missing"
@@ -214,10 +215,14 @@ def _storage(cells: Cells | Vectors) -> _Storage:
     if isinstance(cells, Vectors):
         return _Storage("PLAIN", "none")
     if isinstance(cells, Coded):
+        if cells.labels.nbytes + cells.ranks.nbytes <= _SMALL_BYTES:
+            return _Storage(_DICTIONARY, "none")
         repeats = len(cells.labels) * _MIN_ROWS_PER_LABEL <= len(cells.ranks)
         small = cells.labels.nbytes <= _MAX_REPEATED_BYTES
         suits = repeats and (small or is_sorted([cells.ranks]))
         return _Storage(_DICTIONARY if suits else "DELTA_BYTE_ARRAY")
+    if cells.nbytes <= _SMALL_BYTES:
+        return _Storage("PLAIN", "none")
     if column_type(cells) == "float":
         return _float_storage(cells)
     return _Storage(_DICTIONARY if column_type(cells) == "integer" else "PLAIN")

@@ -3,6 +3,7 @@
 A plain number needs none of `pyarrow.compute`, which is slow to import, so each function imports it for itself.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -16,6 +17,8 @@ from evalledger.arrays import Integers, Mask, from_numpy, single, to_numpy, vali
 
 INTEGER = r"0|-?[1-9][0-9]*"
 _FIRST_ROWS = 4096  # which hold every value of most columns that have few
+_INTEGER = re.compile(INTEGER)
+_FEW = 256  # texts, which take less time to match than a pattern takes to compile
 Ranks = NDArray[np.signedinteger[Any]]
 
 
@@ -49,15 +52,18 @@ def matches(texts: pa.Array, pattern: str) -> Mask:
 
 def all_match(texts: pa.Array, pattern: str) -> bool:
     """Whether every text that is not NULL matches. Most columns that fail do so in the first few."""
-    return all(matches(part.drop_null(), pattern).all() for part in (texts[:32], texts[32:]))
+    parts = (texts[:32], texts[32:]) if len(texts) > _FEW else (texts,)
+    return all(matches(part.drop_null(), pattern).all() for part in parts if len(part))
 
 
 def are_integers(texts: pa.Array) -> bool:
     """Whether every text is an integer. The slow pattern sees only those that are more than plain digits."""
     import pyarrow.compute as pc
 
-    if not all_match(texts[:32], INTEGER):
+    if not all(text is None or _INTEGER.fullmatch(text) for text in texts[:32].to_pylist()):
         return False
+    if len(texts) <= 32:
+        return True
     plain = pc.and_not(pc.ascii_is_decimal(texts), pc.starts_with(texts, "0"))
     return all_match(texts.filter(pc.invert(plain)), INTEGER)
 
