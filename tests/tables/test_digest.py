@@ -1,4 +1,4 @@
-"""The digest against a plain implementation of docs/evidence-format.md, and across formats."""
+"""The digest against a plain implementation of docs/format.md, and across formats."""
 
 import gzip
 import json
