@@ -1,7 +1,7 @@
 """The evidence file: a canonical table as Parquet, with its levels and unit boundaries in the footer.
 
 `Evidence` reads one and `write_parquet` writes one. A roster and a table of feature vectors have the same format, which
-docs/evidence-format.md defines.
+docs/format.md defines.
 """
 
 import base64

@@ -1,6 +1,6 @@
 """Seals: the SHA-256 of a ledger as it is now, optionally signed, and a ledger checked against one.
 
-Commits made since are allowed, and are not vouched for. docs/seals.md gives the layout.
+Commits made since are allowed, and are not vouched for. docs/audit.md gives the layout.
 """
 
 import json
