@@ -69,3 +69,19 @@ def test_a_frame_of_another_slice_breaks_a_streak(study, scores):
     left, right = study.report("a", rule=STREAK, by="side").numbers
     assert left.value == 0
     assert right.value == (failed(scores["a"][..., :2]) | failed(scores["a"][..., 3:])).mean()
+
+
+def test_the_mean_of_hundreds_of_slices_has_the_error_of_its_items(ledger):
+    scores = np.random.default_rng(0).random((250, 4))
+    rows = [
+        {"item": 4 * topic + item, "topic": f"t{topic}", "score": score}
+        for (topic, item), score in np.ndenumerate(scores)
+    ]
+    ledger.record(rows, name="a", levels="item")
+    ledger.report(by="topic", name="n/{topic}")
+    [mean] = ledger.derive("mean", "list_avg(x)", x="n/*").numbers
+    # Without an item, its slice's mean moves by a third of its deviation.
+    shifts = (scores.mean(1, keepdims=True) - scores) / 3 / len(scores)
+    assert mean.value == pytest.approx(scores.mean())
+    assert mean.se == pytest.approx(np.sqrt(np.square(shifts).sum() * (1 - 1 / scores.size)))
+    assert ledger.verify().ok

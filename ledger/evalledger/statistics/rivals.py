@@ -220,6 +220,10 @@ class Rivals:
         matched_runs, count = [], 0
         for matches in zip(*(self._matches(sides[0], side) for side in sides), strict=True):
             level = min((match.a.level for match in matches), key=matches[0].a.whole.levels.index)
+            if all(match.complete and match.in_step and match.a.level == level for match in matches):
+                count = max(count, matches[0].count)
+                matched_runs.append([match.b for match in matches])
+                continue
             everywhere = np.ones(len(matches[0].a.whole.starts(level)), np.bool_)
             for match in matches:
                 everywhere &= np.bincount(match.a.within(level), minlength=len(everywhere)) > 0

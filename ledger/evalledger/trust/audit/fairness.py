@@ -8,7 +8,6 @@ from functools import cache
 from itertools import pairwise
 
 from evalledger.engine.definition import stored_definition
-from evalledger.engine.runs import Runs
 from evalledger.errors import DamageError, InputError, listing
 from evalledger.pairing.content import filter_content, name_of, policy_content, rule_content
 from evalledger.pairing.matching import Populations
@@ -20,7 +19,7 @@ from evalledger.trust.audit.scope import Citation, Fault, Scope, grouped, named
 from evalledger.views.wording import counted
 from evalledger_schemas.base import Record, split_version
 from evalledger_schemas.numbers import Alternative, Number
-from evalledger_schemas.records import Dataset, NumberRecord, References, Run
+from evalledger_schemas.records import Dataset, Filter, NumberRecord, References, Run
 from evalledger_schemas.rules import REVIEWER
 
 
@@ -50,7 +49,7 @@ class _CitedColumn:
 
 def side_by_side(scope: Scope) -> Iterator[Fault]:
     """Check each column for mixed evaluators, for unequal populations, budgets or sizes, and for a fragile order."""
-    populations = Populations(Runs(scope.store))
+    populations, definitions = Populations(scope.reconstructor.runs), dict[Hashable, Hashable]()
     for column in _columns_of(scope):
         yield from _mixed_evaluators(scope, column)
         if statistic_of(column.cells[0].record).is_between_sets:
@@ -58,7 +57,7 @@ def side_by_side(scope: Scope) -> Iterator[Fault]:
         else:
             yield from _unequal_populations(scope, column, populations)
         yield from _unequal_budget(scope, column)
-        yield from _fragile_ranking(scope, column)
+        yield from _fragile_ranking(scope, column, definitions)
 
 
 def _columns_of(scope: Scope) -> Iterator[_CitedColumn]:
@@ -72,16 +71,25 @@ def _columns_of(scope: Scope) -> Iterator[_CitedColumn]:
     def result(number_id: str) -> Number:
         """With its values without each reviewer, which the journal does not keep."""
         number, stored = catalog.result(number_id), catalog.get(number_id, NumberRecord)
-        if any(REVIEWER in catalog.get(run_id, Run).record.levels for run_id in stored.record.runs):
+        if any(REVIEWER in run.record.levels for run in scored(stored.record.runs)[0]):
             with suppress(DamageError, InputError):  # The audit reports either.
                 fresh = statistic_of(stored.record).sensitivity(reconstructor.recompute(stored, brief=True))
                 return number.model_copy(update={"sensitivity": fresh.sensitivity})
         return number
 
+    @cache
+    def scored(run_ids: tuple[str, ...]) -> tuple[list[Stored[Run]], Hashable]:
+        """The runs, and the system that they score."""
+        runs = [catalog.get(run_id, Run) for run_id in run_ids]
+        first = runs[0].record
+        return runs, (
+            scope.content(first.checkpoint) or runs[0].id,
+            json.dumps(first.settings, sort_keys=True),
+        )
+
     def cell(citation: Citation, number: Stored[NumberRecord], run_ids: Sequence[str] = ()) -> _CitedCell:
-        runs = [catalog.get(run_id, Run) for run_id in run_ids or number.record.runs]
-        first, label = runs[0].record, None if run_ids else number.record.name
-        system = scope.content(first.checkpoint) or runs[0].id, json.dumps(first.settings, sort_keys=True)
+        runs, system = scored(tuple(run_ids) or number.record.runs)
+        label = None if run_ids else number.record.name
         return _CitedCell(citation, result(number.id), runs, system, label or runs[0].label, number.record)
 
     def heading(pair: tuple[Citation, Stored[NumberRecord]]) -> Hashable:
@@ -235,7 +243,7 @@ def _unequal_populations(scope: Scope, column: _CitedColumn, populations: Popula
     datasets, one_roster = _families(scope, "dataset"), _is_on_one_roster(scope, column)
 
     def where(cell: _CitedCell) -> str | None:
-        return stored_definition(scope.catalog, cell.record).where
+        return scope.catalog.get(cell.record.filter, Filter).record.where if cell.record.filter else None
 
     def population(cell: _CitedCell) -> Hashable:
         asked = None if one_roster else frozenset(populations.of(run.id) for run in cell.runs)
@@ -303,11 +311,15 @@ def _unequal_sample_size(scope: Scope, column: _CitedColumn) -> Iterator[Fault]:
     )
 
 
-def _fragile_ranking(scope: Scope, column: _CitedColumn) -> Iterator[Fault]:
+def _fragile_ranking(scope: Scope, column: _CitedColumn, known: dict[Hashable, Hashable]) -> Iterator[Fault]:
+    """`known` keeps the definitions, which a run's metrics and slices share."""
+
     def definition(cell: _CitedCell) -> Hashable:
-        stated = stored_definition(scope.catalog, cell.record)
-        rule = rule_content(stated.rule, cell.runs[0].record.levels), policy_content(stated.rule.missing)
-        return rule, stated.where, _evaluators(scope, cell), _families(scope, "dataset")(cell)
+        if (key := (cell.record.runs, cell.record.rule, cell.record.filter)) not in known:
+            stated = stored_definition(scope.catalog, cell.record)
+            rule = rule_content(stated.rule, cell.runs[0].record.levels), policy_content(stated.rule.missing)
+            known[key] = rule, stated.where, _evaluators(scope, cell), _families(scope, "dataset")(cell)
+        return known[key]
 
     advice = "Report both, or claim no order."
     if column.paired:
