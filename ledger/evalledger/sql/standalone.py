@@ -216,13 +216,18 @@ class QueryWriter:
     def inputs(self, component: Component, within: Slice) -> QueryInputs:
         """What the query must read and do for a component, which is cut to this slice."""
         counting, run = self.runs.counting(component.classified.accounting), component.source.run
+        unsliced = component.classified
+        if within:
+            unsliced = counting.recent.get(
+                ("classified", component.source, repr(component.plan), counting.accounting),
+                lambda: ComponentCache(counting).component(component.plan, component.source).classified,
+                lambda classified: classified.observations.rows,
+            )
         return QueryInputs(
             component,
             counting.observations(component.plan.run_id),
             within,
-            ComponentCache(counting).component(component.plan, component.source).classified
-            if within
-            else component.classified,
+            unsliced,
             inadequate_answers(self.runs, run, component.plan.aggregation) if counting.accounting > 1 else {},
         )
 

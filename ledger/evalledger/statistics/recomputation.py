@@ -1,5 +1,6 @@
 """SQL's `reconstruct`: recorded numbers computed again, by DuckDB wherever their statistic has a query."""
 
+from functools import cache
 from typing import Any
 
 import duckdb
@@ -20,6 +21,7 @@ def reconstruct(store: Store, wanted: str) -> list[dict[str, Any]]:
     inputs = Reconstructor(store)
     catalog, numbers = inputs.catalog, inputs.catalog.select(wanted, NumberRecord)
 
+    @cache
     def locate(digest: str) -> str:
         store.read_evidence(digest).release()
         return str(folder / catalog.evidence(digest).file)

@@ -52,9 +52,10 @@ class Reconstructor(Inputs):
 
     def recheck(self, numbers: Sequence[Stored[NumberRecord]]) -> dict[str, Recheck]:
         """Check each number against its evidence. The outcomes are by id."""
-        return {number.id: self._recheck(number) for number in in_reading_order(numbers)}
+        return {number.id: self.check(number) for number in in_reading_order(numbers)}
 
-    def _recheck(self, number: Stored[NumberRecord]) -> Recheck:
+    def check(self, number: Stored[NumberRecord]) -> Recheck:
+        """Check one number against its evidence."""
         try:
             fresh = self.recompute(number, brief=True)
             result, differences = fresh.number, fresh.differences
@@ -99,9 +100,10 @@ def report_statistic(
 
 def unreproduced(store: Store, numbers: Sequence[Stored[NumberRecord]]) -> Iterator[Finding]:
     """A finding for each number that its evidence does not give."""
-    rechecks = Reconstructor(store).recheck(numbers)
+    reconstructor = Reconstructor(store)
+    problems = {number.id: reconstructor.check(number).problem for number in in_reading_order(numbers)}
     for number in numbers:
-        if problem := rechecks[number.id].problem:
+        if problem := problems[number.id]:
             where = f"number:{number.record.name or number.id}"
             yield Finding(code="not-reproduced", severity="error", where=where, message=problem)
 

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 
 Input = Recomputed[Any]
 _ROUNDING = 1e-12
+_MOST_MOVED = 200
 _MOST_CANDIDATES = 10**12  # beyond it, Šidák's level rounds to 1
 
 
@@ -136,7 +138,16 @@ class Derivation:
             return lambda points: derivation.at(dict(zip(estimates, points.T, strict=True)), part)
 
         denominators = [function(*found) for found in dict.fromkeys(self._denominators())]
-        return JointError(list(estimates.values()), function(self), denominators, self._revision)
+        slopes = None
+        if self._is_long_mean:
+            times = Counter(found.number.id for found in self.inputs.values())
+            slopes = np.array([1.0 if key == self.id else times[key] / len(self.inputs) for key in estimates])
+        return JointError(list(estimates.values()), function(self), denominators, self._revision, slopes)
+
+    @property
+    def _is_long_mean(self) -> bool:
+        """Whether it is a mean of too many numbers to move each in turn."""
+        return self.formula.text == MEAN and not self._nested and len(self.inputs) > _MOST_MOVED
 
     @cached_property
     def error(self) -> JointError:
@@ -237,7 +248,9 @@ class Derivation:
         """How far the inputs' own tolerances, and rounding, may move the value."""
         slack = [given.tolerance for given in self.inputs.values()]
         centre = np.array(list(self.values.values()), np.float64)
-        points = centre + np.diag(np.abs(centre) * _ROUNDING + slack)
+        steps = np.abs(centre) * _ROUNDING + slack
+        # A mean moves as far when all move at once.
+        points = centre + (steps[None] if self._is_long_mean else np.diag(steps))
         moves = self.formula(dict(zip(self.inputs, points.T, strict=True))) - (self.value or 0.0)
         return float(np.nansum(np.abs(moves))) + _ROUNDING * abs(self.value or 0.0)
 
@@ -441,6 +454,8 @@ class Derived(Statistic[Derivation]):
 def signs_of_inputs(catalog: Catalog, record: NumberRecord) -> dict[str, float]:
     """For the id of each input, 1 or -1 if the recorded value rises or falls with it, and else 0."""
     ids = list(dict.fromkeys(record.inputs.values()))
+    if record.parameters.get("expression") == MEAN and len(ids) > _MOST_MOVED:
+        return dict.fromkeys(ids, 1.0)
     centre = np.array([catalog.result(cited).value for cited in ids], np.float64)
     points = np.vstack([centre, centre + np.diag(np.where(centre, np.abs(centre), 1) * 1e-6)])
     columns = dict(zip(ids, points.T, strict=True))

@@ -140,10 +140,15 @@ class _Sample:
         def shift(shifts: Sequence[Floats]) -> Floats:
             return sum(map(np.multiply, self.slopes, self._shifts(shifts)), np.zeros(1))
 
+        probe = np.ones(1)
+        are_plain = all(
+            len(sampled.components) == 1 and sampled.shift([probe]) is probe for sampled in self._sampled
+        )
         return Design(
             self._components,
             by,
             shift,
+            slopes=self.slopes if are_plain else None,
             families=[family for sampled in self._sampled for family in sampled.families],
             renamers=[renamer for sampled in self._sampled for renamer in sampled.renamers],
         )
@@ -206,14 +211,18 @@ class JointError:
         function: Function,
         denominators: Sequence[Function],
         revision: int,
+        slopes: Floats | None = None,
     ) -> None:
+        """`slopes` are those of a function that is known to be linear. Finding them takes quadratic time."""
         self._estimates, self._function, self._denominators = estimates, function, denominators
         self._revision = revision
         self._centre = np.array([estimate.value for estimate in estimates])
         self._scales = np.array(
             [estimate.se or abs(estimate.value) * _STEP or _STEP for estimate in estimates]
         )
-        self.value, self.slopes, self._is_linear = self._linearised()
+        self.value, self.slopes, self._is_linear = (
+            self._linearised() if slopes is None else (float(function(self._centre[None])[0]), slopes, True)
+        )
 
     def _linearised(self) -> tuple[float, Floats, bool]:
         """The value, its slope in each estimate, and whether the slopes hold over the whole reach of an interval."""

@@ -234,8 +234,11 @@ def _findings_of(scope: Scope, fault: Fault) -> Iterator[Finding]:
 
     An error is shown at every line that it makes wrong, and a warning once, at the first.
     """
-    by_waiver = grouped(fault.citations, lambda citation: _waiver(scope, fault, citation))
-    for waiver, citations in (by_waiver or {_waiver(scope, fault, None): []}).items():
+    if fault.citations and fault.code in scope.waived_codes:
+        by_waiver = grouped(fault.citations, lambda citation: _waiver(scope, fault, citation))
+    else:
+        by_waiver = {_waiver(scope, fault, None): list(fault.citations)}
+    for waiver, citations in by_waiver.items():
         placed = [citation for citation in citations if citation.place]
         if placed and not waiver and WAIVABLE.get(fault.code, "error") == "error":
             for place, there in grouped(placed, lambda citation: citation.place).items():
@@ -250,7 +253,7 @@ def _waiver(scope: Scope, fault: Fault, citation: Citation | None) -> str | None
     holders = [*fault.records]
     if citation:
         holders += [citation.number, *_accepting_runs(scope, fault, citation)]
-        if scope.release and citation.number.id in scope.release.record.numbers.values():
+        if scope.release and citation.number.id in scope.released:
             holders.append(scope.release)
     return next(filter(None, (scope.catalog.waivers(holder.id).get(fault.code) for holder in holders)), None)
 

@@ -82,6 +82,16 @@ class Scope:
         """The runs under evaluation."""
         return self._cited_through(self.evaluated)
 
+    @cached_property
+    def released(self) -> set[str]:
+        """The ids of the audited release's numbers."""
+        return set(self.release.record.numbers.values() if self.release else ())
+
+    @cached_property
+    def waived_codes(self) -> set[str]:
+        """The codes that are waived on any of `records`."""
+        return {code for stored, _ in self.records for code in self.catalog.waivers(stored.id)}
+
     def of_kind(self, record_type: type[R]) -> list[tuple[Stored[R], list[Citation]]]:
         """Those of `records` that are of one type."""
         found: list[Any] = [pair for pair in self.records if isinstance(pair[0].record, record_type)]
