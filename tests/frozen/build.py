@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from evalledger import Ledger
+from evalledger.store import Store
 
 STUDY = """
 [dataset."faces@1"]
@@ -129,7 +130,8 @@ def freeze(build, frozen, pin):
         ),
     )
     records = ledger.list(all=True).records
-    numbers = {each.id: pin(ledger.explain(each.id).number) for each in records if each.kind == "number"}
+    catalog = Store.open(ledger.path).catalog()
+    numbers = {each.id: pin(catalog.result(each.id)) for each in records if each.kind == "number"}
     pinned = {"records": {each.id: each.name for each in records}, "numbers": numbers}
     (frozen / "pinned.json").write_text(json.dumps(pinned, indent=2) + "\n")
 
