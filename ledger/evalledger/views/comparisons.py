@@ -9,16 +9,16 @@ from evalledger.views.preferences import vote_cards, vote_facts
 from evalledger.views.wording import (
     clustering,
     confidence,
+    count_columns,
     counted,
-    counts,
     covered,
     figure,
+    number_counts,
     p_value,
     percent,
     plural,
     reasons,
     span,
-    unit_noun,
 )
 from evalledger_schemas.comparisons import (
     Board,
@@ -152,7 +152,7 @@ def _detail_cards(comparison: Comparison) -> Iterator[Card]:
         sides = {
             "side": ["A", "B"],
             "unit": [number.unit for number in numbers],
-            "counts": [counts(number.counts) for number in numbers],
+            "counts": [number_counts(number) for number in numbers],
             "coverage": [covered(number) for number in numbers],
             "disputed": [percent(number.disputes.share) if number.disputes else "" for number in numbers],
             "missing": [reasons(number.coverage.missing) for number in numbers],
@@ -420,7 +420,6 @@ def _board_table(board: Board) -> Table:
     voted = (
         board.preferences is not None
     )  # Then the counts and coverage are the same for all, and stand beneath.
-    levels = dict.fromkeys(level for number in numbers for level in number.counts if not voted)
     cells = {
         "rank": [str(entry.rank or "-") for entry in entries],
         "number": [number.name or "" for number in numbers if not voted],
@@ -433,12 +432,7 @@ def _board_table(board: Board) -> Table:
             for tally in ("votes", "missing")
             if voted and any(number.details[tally] for number in numbers)
         },
-        **{
-            plural(unit_noun(level)): [
-                "" if number.is_published else f"{number.counts.get(level, 0):,}" for number in numbers
-            ]
-            for level in levels
-        },
+        **({} if voted else count_columns(numbers)),
         "coverage": [
             "" if number.is_published else percent(number.covered) for number in numbers if not voted
         ],

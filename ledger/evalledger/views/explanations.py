@@ -1,13 +1,13 @@
 """The layouts of a number, a report of several, a number's lineage and the units behind it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from evalledger.views import wording
 from evalledger.views.blocks import Card, Cell, Facts, Table, Text
 from evalledger.views.csv import csv_table
-from evalledger.views.wording import counted, figure, percent, plural, span, unit_noun
+from evalledger.views.wording import counted, figure, percent, plural, span
 from evalledger_schemas.base import short_id
 from evalledger_schemas.explanations import (
     Ancestor,
@@ -19,7 +19,7 @@ from evalledger_schemas.explanations import (
     UnitSummary,
     UnitTable,
 )
-from evalledger_schemas.numbers import Choice, Number
+from evalledger_schemas.numbers import Alternative, Choice, Number
 
 if TYPE_CHECKING:
     from evalledger_schemas.results import Shown
@@ -64,7 +64,7 @@ def number_facts(number: Number) -> list[tuple[str, str]]:
     """What is stated beside a number's value: its unit, counts, method, coverage and sensitivity."""
     facts = [("of", _subject(number))] if number.name else []
     has_rows = bool(number.coverage.expected or not number.published)
-    facts += [("unit", number.unit), ("counts", wording.counts(number.counts))] * has_rows
+    facts += [("unit", number.unit), ("counts", wording.number_counts(number))] * has_rows
     facts += [("interval", wording.method_line(number))] if number.interval else []
     facts += [("coverage", wording.coverage_line(number))] * has_rows + [*wording.remarks(number)]
     lines: dict[str, list[str]] = defaultdict(list)
@@ -85,20 +85,25 @@ def components_table(number: Number) -> Table:
         "value": [figure(part.value) for part in parts],
         "term": [figure(part.term) if weighted else "" for part in parts],
         "coverage": [percent(part.coverage.share) for part in parts],
-        "counts": [wording.counts(part.counts) for part in parts],
+        "counts": [wording.counts(part.counts, is_nested=weighted) for part in parts],
     }
     return Table.from_columns(columns, figures)
 
 
 def _sensitivity(number: Number) -> dict[Choice, str]:
-    """The value under each other choice, less the fills that the bounds already show."""
+    """The value under each other choice, less those that say nothing new."""
     return {
-        other.choice: figure(other.value)
-        for other in number.sensitivity
-        if other.choice.option != "missing"
-        or other.choice.setting in ("0", "exclude")
-        or other.value not in (number.bounds or ())
+        other.choice: figure(other.value) for other in number.sensitivity if not _is_redundant(number, other)
     }
+
+
+def _is_redundant(number: Number, other: Alternative) -> bool:
+    """Whether it is a fill that the bounds already show, or the same units under another name."""
+    option, setting = other.choice
+    if option == "unit":
+        is_same = setting in number.counts and number.counts[setting] == number.counts.get(number.unit)
+        return is_same and figure(other.value) == figure(number.value)
+    return option == "missing" and setting not in ("0", "exclude") and other.value in (number.bounds or ())
 
 
 def _identities(numbers: Sequence[Number]) -> tuple[list[str], dict[str, list[str]]]:
@@ -124,7 +129,6 @@ def _identities(numbers: Sequence[Number]) -> tuple[list[str], dict[str, list[st
 
 def _several_numbers(numbers: Sequence[Number]) -> Iterator[Card]:
     shared, labels = _identities(numbers)
-    levels = dict.fromkeys(level for number in numbers for level in number.counts)
     others = [_sensitivity(number) for number in numbers]
     # Treatments and reviewers would make too many columns. One number at a time, or `rank`, shows them.
     choices = dict.fromkeys(
@@ -133,18 +137,41 @@ def _several_numbers(numbers: Sequence[Number]) -> Iterator[Card]:
     figures = {
         "value": [figure(number.value) for number in numbers],
         wording.confidence(numbers[0]): [span(number.interval) for number in numbers],
-        **{
-            plural(unit_noun(level)): [f"{n.counts[level]:,}" if level in n.counts else "" for n in numbers]
-            for level in levels
-        },
+        **wording.count_columns(numbers),
         "coverage": [wording.covered(number) for number in numbers],
         "ineligible": [f"{n.coverage.ineligible:,}" if n.coverage.ineligible else "" for n in numbers],
         **{choice.label: [values.get(choice, "") for values in others] for choice in choices},
+        "bounds": [span(number.bounds) if number.bounds else "" for number in numbers],
     }
     yield Card("", [Text(", ".join(shared)), Table.from_columns(labels | figures, figures, flush=True)])
-    notes = ["; ".join(f"{label}: {text}" for label, text in wording.remarks(number)) for number in numbers]
-    noted = zip(notes, *labels.values(), strict=True)
-    yield Card("", [Text("  ".join(filter(None, [*cells, note]))) for note, *cells in noted if note])
+    yield Card("", list(map(Text, _shared_remarks(numbers, list(labels.values())))))
+
+
+def _shared_remarks(numbers: Sequence[Number], labels: Sequence[Sequence[str]]) -> Iterator[str]:
+    """Each remark once, after the numbers that it is about. One number at a time shows the sources of its error."""
+    places: dict[str, list[int]] = defaultdict(list)
+    for place, number in enumerate(numbers):
+        for label, text in wording.remarks(number):
+            if label not in ("bounds", "sources"):
+                places[f"{label}: {text}"].append(place)
+    remarks: dict[tuple[int, ...], list[str]] = defaultdict(list)
+    for remark, about in places.items():
+        remarks[tuple(about)].append(remark)
+    sizes = [Counter(column) for column in labels]
+    for members, texts in remarks.items():
+        subject = "each" if len(members) == len(numbers) else _named(members, labels, sizes)
+        yield f"{subject}  {'; '.join(texts)}"
+    if any(number.bounds for number in numbers):
+        yield "The bounds put the missing rows at worst and at best."
+
+
+def _named(places: Sequence[int], labels: Sequence[Sequence[str]], sizes: Sequence[Counter[str]]) -> str:
+    """Some rows of a table: by one column if that selects just them, as a run does all of its metrics."""
+    for column, size in zip(labels, sizes, strict=True):
+        cells = dict.fromkeys(column[place] for place in places)
+        if all(cells) and sum(size[cell] for cell in cells) == len(places):
+            return "; ".join(cells)
+    return "; ".join("  ".join(filter(None, (column[place] for column in labels))) for place in places)
 
 
 def _funnel_cards(funnel: Funnel) -> Iterator[Card]:
@@ -290,7 +317,7 @@ def number_values(number: Number) -> tuple[Cell, ...]:
     return (
         *(number.name, number.run, number.metric, wording.slice_label(number) or None),
         *(number.value, *(number.interval or (None, None)), number.se),
-        *(number.unit, number.counts.get(number.unit), wording.counts(number.counts)),
+        *(number.unit, number.counts.get(number.unit), wording.number_counts(number)),
         *(
             number.covered if number.coverage.expected or not number.published else None,
             sum(number.coverage.missing.values()),

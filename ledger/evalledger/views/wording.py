@@ -2,10 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import ROUND_HALF_UP, Context, Decimal
+from itertools import pairwise
 from typing import Any
 
+from evalledger_schemas.levels import is_rater, is_repeat
 from evalledger_schemas.numbers import NO_EVIDENCE, Number, Uncertainty
 
 _NEGLIGIBLE = Decimal("1e-12")
@@ -85,9 +88,82 @@ def confidence(number: Number) -> str:
     return f"{number.uncertainty.confidence * 100:g}% CI"
 
 
-def counts(by_level: dict[str, int]) -> str:
-    """The units at each level, such as `40 subjects > 160 clips`."""
-    return " > ".join(counted(count, unit_noun(level)) for level, count in by_level.items())
+def _recurs(level: str) -> bool:
+    """Whether the same few units come again under every item, as seeds, epochs and raters do."""
+    return is_repeat(level) or (is_rater(level) and unit_noun(level) == level)
+
+
+def paired_levels(levels: Iterable[str], is_nested: bool = True) -> dict[str, str]:
+    """The levels whose counts are of pairs, each with the level above it: 3 seeds of 84 items count 252.
+
+    So are the items beneath an outermost seed, if the counts are nested. A derived number's need not be.
+    """
+    return {
+        level: above
+        for place, (above, level) in enumerate(pairwise(levels))
+        if _recurs(level) or (is_nested and not place and _recurs(above))
+    }
+
+
+def sizes_per_unit(by_level: Mapping[str, int], is_nested: bool = True) -> dict[str, float]:
+    """For each level whose count is of pairs, its mean size in one unit of the level above."""
+    pairs = paired_levels(by_level, is_nested).items()
+    return {level: by_level[level] / by_level[above] for level, above in pairs if by_level[above]}
+
+
+def _level_sizes(by_level: Mapping[str, int], is_nested: bool) -> Iterator[tuple[str, str, str]]:
+    """Each level's size, noun and what it is counted in, such as `3`, `seed` and ` per item`."""
+    pairs, sizes = paired_levels(by_level, is_nested), sizes_per_unit(by_level, is_nested)
+    for level, count in by_level.items():
+        if level in sizes:
+            size = f"{sizes[level]:,.{0 if sizes[level].is_integer() else 2}f}"
+            yield size, unit_noun(level), f" per {unit_noun(pairs[level])}"
+        else:
+            yield f"{count:,}", unit_noun(level), ""
+
+
+def counts(by_level: Mapping[str, int], is_nested: bool = True) -> str:
+    """The units at each level, such as `40 subjects > 160 clips > 3 seeds per clip`. A single repeat is left out."""
+    return " > ".join(
+        f"{size} {noun if size == '1' else plural(noun)}{per}"
+        for size, noun, per in _level_sizes(by_level, is_nested)
+        if size != "1" or not (per and _recurs(noun))
+    )
+
+
+def number_counts(number: Number) -> str:
+    """The units that have a value, at each level of a number."""
+    return counts(number.counts, not number.components)
+
+
+def count_columns(numbers: Sequence[Number]) -> dict[str, list[str]]:
+    """A column for each level of some numbers, less any repeat of which all have one."""
+    columns: dict[str, list[str]] = defaultdict(lambda: [""] * len(numbers))
+    telling = set()
+    for place, number in enumerate(numbers):
+        for size, noun, per in _level_sizes(number.counts, not number.components):
+            columns[heading := plural(noun) + per][place] = size
+            if size != "1" or not (per and _recurs(noun)):
+                telling.add(heading)
+    return {heading: sizes for heading, sizes in columns.items() if heading in telling}
+
+
+def total_noun(number: Number, level: str) -> str:
+    """What a level's total counts: a `clip`, an `item-seed pair`, or the `item` where each has one seed."""
+    if not (above := paired_levels(number.counts, not number.components).get(level)):
+        return unit_noun(level)
+    is_single = all(sizes.get(above) == sizes.get(level) for sizes in (number.counts, number.dropped))
+    return total_noun(number, above) if is_single else f"{above}-{level} pair"
+
+
+def totals(number: Number, by_level: Mapping[str, int]) -> list[str]:
+    """A number's counts or dropped units as totals, such as `84 items` and `252 item-seed pairs`."""
+    return list(dict.fromkeys(counted(count, total_noun(number, level)) for level, count in by_level.items()))
+
+
+def unit_total(number: Number) -> str:
+    """How many units a number is over, such as `40 subjects`."""
+    return counted(number.counts.get(number.unit, 0), total_noun(number, number.unit))
 
 
 def reasons(missing: dict[str, int]) -> str:
@@ -149,6 +225,8 @@ def correction_facts(number: Number) -> Iterator[tuple[str, str]]:
     if details["items"] > number.uncertainty.clusters:
         labels += f", in {counted(details['labelled_clusters'], number.uncertainty.cluster_levels[0])}"
     labels += f", from {' and '.join(details['corrected_by'])}"
+    if details["drawn_within"]:
+        labels += f", weighted as drawn in equal numbers from each {details['drawn_within']}"
     if (worth := details["judge_worth"]) is not None:
         labels += f"; the judge was worth {worth:,.0f} more" if worth >= 1 else "; the judge added nothing"
     yield "labels", labels
@@ -169,7 +247,7 @@ def remarks(number: Number) -> Iterator[tuple[str, str]]:
         )
     yield from correction_facts(number)
     if number.sd is not None:
-        yield "sd", f"{figure(number.sd)} over {counted(number.counts.get(number.unit, 0), number.unit)}"
+        yield "sd", f"{figure(number.sd)} over {unit_total(number)}"
     if number.coverage.missing:
         yield "missing", reasons(number.coverage.missing)
     if number.bounds:
@@ -177,7 +255,7 @@ def remarks(number: Number) -> Iterator[tuple[str, str]]:
     if number.dropped:
         yield (
             "dropped",
-            ", ".join(counted(units, level) for level, units in number.dropped.items()) + " with no value",
+            ", ".join(totals(number, number.dropped)) + " with no value",
         )
     if outside := number.coverage.items.outside_roster:
         yield "unlisted", f"{counted(outside, 'item')} outside the dataset's roster, included"
