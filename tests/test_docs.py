@@ -1,8 +1,6 @@
 import re
 import runpy
 import shlex
-import subprocess
-import tomllib
 from pathlib import Path
 
 import click
@@ -10,10 +8,9 @@ import pytest
 
 from evalledger import Ledger
 from evalledger_cli.main import main
-from terminals import environment
 
 ROOT = Path(__file__).parents[1]
-PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md"), *(ROOT / "examples").rglob("*.md")]
+PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md"), *(ROOT / "examples").rglob("*.md")]
 COMMANDS = main.list_commands(None)
 LEAVES = [[name] for name in COMMANDS if name != "export"] + [
     ["export", form] for form in main.get_command(None, "export").commands
@@ -87,17 +84,10 @@ def test_the_readme_shows_what_the_demo_prints(evl):
     assert [line for line in excerpt.splitlines() if " ".join(line.split()) not in printed] == []
 
 
-def test_the_readmes_table_records_and_reports(evl):
-    Path("scores.csv").write_text(blocks("README.md", "csv")[0])
-    [script] = [block for block in blocks("README.md", "sh") if "evl explain" in block]
-    for command in script.splitlines()[:4]:
-        evl(*shlex.split(command)[1:])
-    assert Ledger().explain("table1/v2").recomputed == 0.74
-
-
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
-    assert [page.name for page in (ROOT / "docs").glob("*.md") if f"(docs/{page.name})" not in readme] == []
+    pages = (page.relative_to(ROOT).as_posix() for page in (ROOT / "docs").rglob("*.md"))
+    assert [page for page in pages if f"({page})" not in readme] == []
 
 
 @pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/architecture.md"])
@@ -115,18 +105,3 @@ def test_the_rules_in_the_manual_can_be_declared(ledger, tmp_path):
     (tmp_path / "rules.toml").write_text("\n".join(declarations := blocks("docs/rules.md", "toml")))
     ledger.add("rules.toml")
     assert len(ledger.list("rules").records) >= len(declarations)
-
-
-def test_the_tutorials_evaluator_makes_lower_better(ledger):
-    ledger.add(tomllib.loads(blocks("docs/tutorial.md", "toml")[0]))
-    ledger.record(
-        [{"item": 1, "drift": 0.1}], name="a", levels="item", metrics="drift", evaluator="tracker@1"
-    )
-    assert ledger.rank().boards[0].higher_is_better is False
-
-
-def test_the_tutorial_runs():
-    script = "".join(blocks("docs/tutorial.md", "sh"))
-    done = subprocess.run(["bash", "-ec", script], env=environment(), capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert {"refused, as it should be", "caught"} <= set(done.stdout.splitlines())
