@@ -162,9 +162,17 @@ def _abandon_output(error: OSError) -> NoReturn:
 
 
 class _NoticePrinter(logging.Handler):
+    """Prints each notice once, however many runs or metrics of a command give rise to it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._printed: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
         label = "warning" if record.levelno >= logging.WARNING else "note"
-        click.echo(f"{label}: {printable(record.getMessage())}", err=True)
+        if (line := f"{label}: {printable(record.getMessage())}") not in self._printed:
+            self._printed.add(line)
+            click.echo(line, err=True)
 
 
 @contextmanager

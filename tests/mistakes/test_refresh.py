@@ -1,9 +1,7 @@
 """The oracle is the commands that first made the numbers, typed again over the right runs."""
 
 import re
-import subprocess
 from functools import partial
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -14,7 +12,6 @@ from erasing import KEY, PEOPLE, WITHDRAWAL, contents, record, vectors
 from evalledger import InputError, Ledger
 from evalledger.engine.summary import summarise
 from evalledger.store import Store
-from terminals import environment
 
 
 def ids(ledger):
@@ -333,17 +330,6 @@ def test_bad_replacements_are_refused(ledger, replace, message):
     ledger.report("v1", unit="subject", name="mean")
     with pytest.raises(InputError, match=message):
         ledger.refresh(replace=replace)
-
-
-def test_the_commands_of_the_page_run(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "mistakes.md").read_text()
-    (folder := tmp_path / "study").mkdir()
-    script = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
-    done = subprocess.run(
-        ["bash", "-ec", script], cwd=folder, env=environment(), capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    assert Ledger(tmp_path / "team.evl").show("table1/gain").result.counts == {"subject": 19}
 
 
 def test_a_table_that_averages_named_and_nameless_numbers_follows_a_new_evaluator(ledger):

@@ -12,7 +12,8 @@ from evalledger.identity import defining_fields
 from evalledger.statistics.reconstruct import Reconstructor
 from evalledger.statistics.registry import statistic_of
 from evalledger.store import Catalog, Store, Stored
-from evalledger.views.wording import counted, unit_noun
+from evalledger.views import wording
+from evalledger.views.wording import counted
 from evalledger_schemas.base import Record, fold_header, short_id
 from evalledger_schemas.explanations import Ancestor, Explanation, Reconstruction, UnitSummaries
 from evalledger_schemas.records import Claim, Dataset, Filter, NumberRecord, Pinnable, Run
@@ -53,7 +54,7 @@ def lineage(catalog: Catalog, record_id: str) -> tuple[Ancestor, ...]:
 def _facts(catalog: Catalog, record_id: str, record: Record) -> Iterator[str]:
     if isinstance(record, Run):
         counts = catalog.table(record.evidence).counts
-        yield " > ".join(counted(counts[level], unit_noun(level)) for level in record.levels)
+        yield wording.counts({level: counts[level] for level in record.levels})
         yield f"evidence {record.evidence[:12]}"
         if record.features:
             yield f"features {record.features[:12]}"

@@ -32,7 +32,7 @@ from evalledger.statistics.report import flattened
 from evalledger.statistics.rivals import Rivals
 from evalledger.store import Catalog, Draft, Store, Stored
 from evalledger.store.catalog import natural_order
-from evalledger.views.wording import counted, percent, plural, unit_noun
+from evalledger.views.wording import counted, percent, plural, total_noun
 from evalledger_schemas.comparisons import Ranking
 from evalledger_schemas.options import Adjustment, TableOptions, slice_names
 from evalledger_schemas.records import KeptTable, NumberRecord
@@ -356,7 +356,7 @@ class Tabulation:
     def _general_notes(self, entries: Sequence[Entry], measures: Sequence[Heading]) -> Iterator[str]:
         sizes = defaultdict(set)
         for number in (entry.number for entry in entries if entry.number.unit in entry.number.counts):
-            sizes[unit_noun(number.unit)].add(number.counts[number.unit])
+            sizes[total_noun(number, number.unit)].add(number.counts[number.unit])
         spans = [
             counted(max(counts), unit)
             if len(counts) == 1

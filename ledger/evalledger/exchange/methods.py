@@ -19,7 +19,7 @@ from evalledger.store import Catalog, Store, Stored
 from evalledger.trust.manuscripts.figures import IGNORE
 from evalledger.views.latex import latex_text
 from evalledger.views.markdown import markdown_text
-from evalledger.views.wording import counted, missing_rows, one_line, unit_noun
+from evalledger.views.wording import counted, missing_rows, one_line, totals, unit_noun
 from evalledger_schemas.base import Record
 from evalledger_schemas.options import MethodsOptions
 from evalledger_schemas.records import Filter, NumberRecord, Pinnable
@@ -255,7 +255,7 @@ def _unit(published: Published) -> str:
 
 
 def _counts(published: Published) -> str:
-    counts = [counted(count, unit_noun(level)) for level, count in published.number.counts.items()]
+    counts = totals(published.number, published.number.counts)
     return f"the value rests on {_joined(counts)}" if counts and published.stored.record.runs else ""
 
 
@@ -277,7 +277,7 @@ def _exclusions(published: Published) -> str:
         )
     if coverage.ineligible:
         facts.append(f"{counted(coverage.ineligible, 'other row')} did not qualify")
-    if dropped := [counted(units, unit_noun(level)) for level, units in published.number.dropped.items()]:
+    if dropped := totals(published.number, published.number.dropped):
         facts.append(f"{_joined(dropped)} had no value and dropped out")
     if disputes := published.number.disputes:
         facts.append(f"reviewers disagreed on {disputes.disputed:,} of the {disputes.judged:,} judged")
@@ -326,14 +326,18 @@ def _declarations(catalog: Catalog, numbers: list[Published]) -> Iterator[str]:
         catalog.get(holder, Record)
         for holder in dict.fromkeys([*ids, *filter(None, [numbers[0].release_id])])
     ]
+    undeclared = []
     for key, opening in _DECLARED.items():
         declared = [(holder, value) for holder in records if (value := catalog.about(holder.id).get(key))]
         for value in dict.fromkeys(_spelt(public(value)).rstrip(". ") for _, value in declared):
             yield f"{opening}{value}."
         if not declared:
-            notices.info(
-                "The study declares no %s, so the paragraph has none. Add it with `evl amend --about`.", key
-            )
+            undeclared.append(key)
+    if undeclared:
+        notices.info(
+            "The study declares no %s, so the paragraph has none. Add it with `evl amend --about`.",
+            " or ".join(undeclared),
+        )
 
 
 def _spelt(value: object) -> str:

@@ -34,7 +34,7 @@ from evalledger.views.tables import (
     results_markdown,
     results_rows,
 )
-from evalledger.views.wording import confidence, counted, plural, unit_noun
+from evalledger.views.wording import confidence, counted, plural, total_noun
 from evalledger_schemas.numbers import NO_EVIDENCE, Number
 from evalledger_schemas.options import DefinitionOptions, TableOptions
 from evalledger_schemas.records import NumberRecord, Run
@@ -250,7 +250,8 @@ class _Layout:
         return f"[{low}, {high}]{level}"
 
     def _units(self, row: _Row) -> str:
-        count, noun, units = self._figure(row, "n"), unit_noun(row.number.unit), QUANTITIES["n"](row.number)
+        count, units = self._figure(row, "n"), QUANTITIES["n"](row.number)
+        noun = total_noun(row.number, row.number.unit)
         if sizes := _sample_sizes(row):
             of_run = count if units == sizes[0] else f"{sizes[0]:,}"
             return f"{of_run} v {sizes[1]:,} {self._escaped(plural(noun))}"

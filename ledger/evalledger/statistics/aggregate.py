@@ -21,7 +21,7 @@ from evalledger.engine.uncertainty.intervals import Ends, Precision
 from evalledger.errors import listing
 from evalledger.identity import record_id
 from evalledger.statistics.protocol import Inputs, Locate, Recomputed, Statistic
-from evalledger.views.wording import counted, plural, unit_noun
+from evalledger.views.wording import counted, paired_levels, plural, unit_noun
 from evalledger_schemas.levels import is_seed
 from evalledger_schemas.numbers import Number
 from evalledger_schemas.records import NumberRecord
@@ -128,13 +128,16 @@ def sentence(evaluation: Evaluation, values: Slice) -> str:
 def _component(component: Component) -> str:
     estimate, aggregation = component.estimate, component.plan.aggregation
     members = unit_noun(estimate.observations.levels[-1])
+    pairs = paired_levels(estimate.observations.levels)
     subject = component.plan.metric or aggregation.value
     clauses: list[str] = []
     for operation, step in zip(estimate.operations, estimate.steps, strict=False):
         over = (
             f"the {plural(members)} of each {operation.per}"
             if operation.per
-            else counted(step.member_count, members)
+            else counted(
+                step.member_count, f"{pairs[members]}-{members} pair" if members in pairs else members
+            )
         )
         of = f" of {subject}" if subject and not clauses else ""
         clauses.append(f"{_noun(operation, aggregation.sums)}{of} over {over}{_manner(operation)}")

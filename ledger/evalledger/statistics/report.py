@@ -128,7 +128,7 @@ def note_unplaced(evaluation: Evaluation, values: Slice) -> None:
         )
         if rows := int((~contains(classified.losses.ineligible, failed)).sum()):
             notices.warning(
-                f"run {component.source.run.name!r}, {evaluation.plan.label}: {counted(rows, 'missing row')} with no "
+                f"run {component.source.run.name!r}: {counted(rows, 'missing row')} with no "
                 f"{' or '.join(empty)} went to the slice {empty[0]}=(unknown). The other slices' values and "
                 "coverage leave them out. To place them, record the column on those rows too."
             )

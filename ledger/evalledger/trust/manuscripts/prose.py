@@ -32,7 +32,9 @@ from evalledger.trust.manuscripts.wording import (
     usual_direction,
     words_in,
 )
+from evalledger.views.wording import sizes_per_unit
 from evalledger_schemas.audits import Finding
+from evalledger_schemas.levels import is_repeat
 from evalledger_schemas.numbers import Number
 
 _MOST_PAIRS = 400
@@ -647,6 +649,12 @@ def _is_of_something_else(sentence: Sentence, shown: Occurrence, view: _View) ->
     )
 
 
+def _is_size_per_unit(value: float, number: Number, level: str) -> bool:
+    """Whether a count is that of each item, as "3 seeds" is of 84 items with 252, or with 251 that have a value."""
+    size = sizes_per_unit(number.counts, not number.components).get(level)
+    return size is not None and math.ceil(size) == value
+
+
 def count_findings(
     sentence: Sentence,
     numbers: Sequence[tuple[Trace, Number, tuple[str, ...]]],
@@ -687,7 +695,11 @@ def count_findings(
             continue
         trace, name, count, _ = next((found for found in counts if found[2] == shown.value), counts[0])
         beside = any(other in traces for other in sentence.figures)
-        if count == shown.value:
+        if count != shown.value and any(
+            _is_size_per_unit(shown.value, number, name) for _, number, _ in numbers
+        ):
+            shown.note("consistent")
+        elif count == shown.value:
             traces[shown] = Trace(trace.number, trace.label, f"count of {name}")
         elif (
             (shown.value not in known(name) or any(found[2] == shown.value for found in cited))
@@ -695,8 +707,9 @@ def count_findings(
             and not (_OTHER_COUNT.search(sentence.text) or _HEDGE.search(sentence.before(shown)[-30:]))
         ):
             traces[shown] = Trace(trace.number, trace.label, f"count of {name}", agrees=False)
+            in_all = " in all" * is_repeat(name)
             yield shown.error(
                 "mismatch",
-                f"The text says {shown.figure.text} {noun[1]}, but {trace.label} rests on {count:,}. "
+                f"The text says {shown.figure.text} {noun[1]}, but {trace.label} rests on {count:,}{in_all}. "
                 "Correct it, or end the line with evl-ignore if it counts something else.",
             )
