@@ -99,7 +99,8 @@ class Units:
         """The quantiles of the units' values, by name."""
         if not self.known.any():
             return {}
-        found = np.quantile(self.values[self.known], list(_QUANTILES.values()), overwrite_input=True)
+        ordered = np.sort(self.values[self.known])  # Quicker than partitioning at several places.
+        found = np.quantile(ordered, list(_QUANTILES.values()), overwrite_input=True)
         return dict(zip(_QUANTILES, found.tolist(), strict=True))
 
     def histogram(self) -> tuple[int, ...]:

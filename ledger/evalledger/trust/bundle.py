@@ -298,15 +298,20 @@ def _breaches(root: Path) -> Iterator[Finding]:
         yield Finding(code="broken-seal", severity="error", where=ascii(name)[1:-1], message=message)
 
 
-def pack(root: Path, names: Sequence[str], target: Path) -> None:
-    """Zip the named files, with no time or owner, so that the same files give the same zip."""
-    with zipfile.ZipFile(target, "w") as archive:
-        archive.comment = bytes(_COMMENT_LENGTH)
-        for name in names:
+def add_to_zip(root: Path, names: Sequence[str], target: Path) -> None:
+    """Add the files that the zip lacks, with no time or owner, so that the same files give the same zip."""
+    with zipfile.ZipFile(target, "a") as archive:
+        archive.comment, present = bytes(_COMMENT_LENGTH), set(archive.namelist())
+        for name in (name for name in names if name not in present):
             member = zipfile.ZipInfo(name)
             member.external_attr = (stat.S_IFREG | 0o644) << 16
             member.compress_type = zipfile.ZIP_STORED if name.endswith(".parquet") else zipfile.ZIP_DEFLATED
             archive.writestr(member, memoryview(read_bytes(root / name)), compresslevel=_FASTEST)
+
+
+def pack(root: Path, names: Sequence[str], target: Path) -> None:
+    """Finish a zip of the named files, which `add_to_zip` may have begun."""
+    add_to_zip(root, names, target)
     digest = _digest_and_comment(target)[0]
     with target.open("r+b") as file:
         file.seek(-_COMMENT_LENGTH, 2)

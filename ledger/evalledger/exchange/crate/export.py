@@ -9,6 +9,7 @@ import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
@@ -37,7 +38,7 @@ from evalledger.trust.audit.audit import MIN_COVERAGE, audit
 from evalledger.trust.audit.planning import EarlierPlans, Planning, repeats
 from evalledger.trust.audit.provenance import lacking
 from evalledger.trust.audit.scope import Scope, release_citations
-from evalledger.trust.bundle import BundleStore, folder_members, pack, seal_bundle
+from evalledger.trust.bundle import BundleStore, add_to_zip, folder_members, pack, seal_bundle
 from evalledger.trust.descriptions import Description
 from evalledger.trust.seals import private_key
 from evalledger_schemas.audits import Audit
@@ -77,7 +78,11 @@ def export(store: Store, subjects: Sequence[str], options: CrateOptions) -> Expo
             excerpt, release, records, NumberFiles(excerpt, options.summaries_only, screen)
         )
         whole = not options.summaries_only
-        page = report_page(excerpt, release, screen=screen, with_units=whole, with_rows=whole, audit=audit)
+        units = sorted({number.units for number in manifest.numbers if number.units})
+        with _zipping(root, units if _is_zip(options.output) else ()):
+            page = report_page(
+                excerpt, release, screen=screen, with_units=whole, with_rows=whole, audit=audit
+            )
         if options.summaries_only:
             for folder in (EVIDENCE, JOURNAL):
                 shutil.rmtree(root / folder)
@@ -138,13 +143,23 @@ def _building(output: Path) -> Iterator[Path]:
             (made := aside / "bundle").mkdir()
             yield made
             if _is_zip(output):
-                pack(made, folder_members(made), made := aside / "bundle.zip")
+                pack(made, folder_members(made), made := made.with_suffix(".zip"))
             elif target.exists():
                 target.rename(aside / "earlier")
             target.parent.mkdir(parents=True, exist_ok=True)
             made.replace(target)
         finally:
             shutil.rmtree(aside, ignore_errors=True)
+
+
+@contextmanager
+def _zipping(root: Path, names: Sequence[str]) -> Iterator[None]:
+    """Compress finished files on another core while the block runs. A million units take as long as the report."""
+    with ThreadPoolExecutor(1) as pool:
+        zipped = pool.submit(add_to_zip, root, names, root.with_suffix(".zip")) if names else None
+        yield
+        if zipped:
+            zipped.result()
 
 
 def _bundled_records(store: Store, release: Stored[Release]) -> list[Stored[Record]]:
