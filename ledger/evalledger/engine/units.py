@@ -237,18 +237,29 @@ def split_at(estimate: Estimate, level: str) -> tuple[list[Operation], Sequence[
 def values_per(estimate: Estimate, level: str) -> Floats:
     """The value of every unit of a level under `split_at`, with NaN for one that has none."""
     sample, inside = estimate.sample, split_at(estimate, level)[0]
+    if _are_rows(estimate, inside):
+        if not len(sample.left_out):
+            return sample.values[VALUE]
+        values = sample.classified.values[VALUE].copy()
+        values[sample.filled], values[sample.left_out] = sample.fills, np.nan
+        return values
     known = _unit_values(estimate, inside) if sample.count else np.empty(0)
     if len(known) == (count := len(estimate.observations.starts(level))):
         return known
     values = np.full(count, np.nan)
-    values[sample.sizes(level) > 0] = known
+    values[sample.present(level)] = known
     return values
+
+
+def _are_rows(estimate: Estimate, inside: Sequence[Operation]) -> bool:
+    """Whether these steps leave each row's value as it is."""
+    return len(inside) == 1 and inside[0].is_plain_mean and inside[0].per == estimate.observations.levels[-1]
 
 
 def _unit_values(estimate: Estimate, inside: Sequence[Operation]) -> Floats:
     """The values that the last of these steps gives."""
     levels, level = estimate.observations.levels, inside[-1].per or ""
-    if len(inside) == 1 and inside[0].is_plain_mean and level == levels[-1]:
+    if _are_rows(estimate, inside):
         return estimate.sample.values[VALUE]
     if estimate.order is None and list(inside) == [step.operation for step in estimate.steps[: len(inside)]]:
         return estimate.steps[len(inside) - 1].values

@@ -1,4 +1,4 @@
-"""The types of a canonical column, and the digest of a table of them, as docs/evidence-format.md defines it."""
+"""The types of a canonical column, and the digest of a table of them, as docs/format.md defines it."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
