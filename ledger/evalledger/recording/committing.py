@@ -157,8 +157,9 @@ def _id_started_by(catalog: Catalog, kind: type[Record], names: Iterable[str]) -
 
 
 def note_unknown(run: Run) -> None:
-    """Tell the user which of a run's cited records were left unknown."""
-    if unknown := [field.name for field in fields(RunLineage) if getattr(run, field.name) is None]:
+    """Tell the user which of a run's cited records were left unknown. Most runs have no references to cite."""
+    cited = (field.name for field in fields(RunLineage) if field.name != "references")
+    if unknown := [name for name in cited if getattr(run, name) is None]:
         flags = listing(f"--{field}" for field in unknown)
         notices.info(
             "Recorded as unknown: %s. Two unknowns are taken as equal. See %s.", listing(unknown), flags

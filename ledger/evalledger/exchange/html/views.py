@@ -184,15 +184,14 @@ def has_rows(number: Number) -> bool:
 
 def unit_count(number: Number) -> str:
     """How many units a number is over, such as `40 subjects`."""
-    units = number.counts.get(number.unit)
-    return number.unit if units is None else counted(units, unit_noun(number.unit))
+    return wording.unit_total(number) if number.unit in number.counts else number.unit
 
 
 def number_tiles(number: Number) -> Iterator[Tile]:
     """A number's value, unit and coverage."""
     spread = f"{wording.confidence(number)} {span(number.interval)}" if number.interval else "no interval"
     yield Tile(number.metric, figure(number.value), spread)
-    levels = wording.counts(number.counts) if set(number.counts) != {number.unit} else ""
+    levels = wording.number_counts(number) if set(number.counts) != {number.unit} else ""
     yield Tile("Unit", unit_count(number), levels)
     missing = sum(number.coverage.missing.values())
     yield Tile("Coverage", wording.covered(number), counted(missing, "missing row") * has_rows(number))
