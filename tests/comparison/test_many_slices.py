@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+from evalledger import Ledger
 from evalledger.engine import evaluation, runs, slices
 from evalledger.pairing import paired
+from evalledger.store import derived, history
 
 TOPICS, CLIPS, FRAMES = 12, 4, 5
 STREAK = {
@@ -85,3 +87,13 @@ def test_the_mean_of_hundreds_of_slices_has_the_error_of_its_items(ledger):
     assert mean.value == pytest.approx(scores.mean())
     assert mean.se == pytest.approx(np.sqrt(np.square(shifts).sum() * (1 - 1 / scores.size)))
     assert ledger.verify().ok
+
+
+def test_a_release_is_not_read_again_for_each_of_its_numbers(study, monkeypatch):
+    monkeypatch.setattr(derived, "MOST_UNINDEXED_EVENTS", 1)
+    study.release("paper", "n/*")
+    assert (study.path / history.INDEX_FILE).exists()
+    parsed, parse = [], history.parse_record
+    monkeypatch.setattr(history, "parse_record", lambda *given: parsed.append(given) or parse(*given))
+    assert "paper" in [dependent.name for dependent in Ledger(study.path).show("run:a").dependents]
+    assert len(parsed) < TOPICS / 2
