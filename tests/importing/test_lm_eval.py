@@ -192,3 +192,13 @@ def test_the_checkpoint_is_the_weights_and_holds_no_secret(ledger, arguments, ch
     lm_eval_output("out", {"t": {"acc,none": 1.0}}, {"t": docs("acc", [1])}, config=config)
     assert [run.name for run in ledger.import_results("out").runs] == [f"{checkpoint}/t"]
     assert "LEAK" not in "".join(it.read_text() for it in ledger.path.glob("journal/*"))
+
+
+def test_a_folder_is_listed_as_often_for_many_tasks_as_for_few(ledger, monkeypatch):
+    glob, listed = Path.glob, []
+    monkeypatch.setattr(Path, "glob", lambda path, pattern: listed.append(path.name) or glob(path, pattern))
+    for folder, count in (("few", 2), ("many", 6)):
+        samples = {f"{folder}{task}": docs("acc", [1, 0]) for task in range(count)}
+        lm_eval_output(folder, {task: {"acc,none": 0.5} for task in samples}, samples)
+        assert len(ledger.import_results(folder).runs) == count
+    assert listed.count("many") == listed.count("few") > 0
