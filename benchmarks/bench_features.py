@@ -8,6 +8,7 @@ import logging
 import math
 import os
 import shutil
+import statistics
 import sys
 import tempfile
 from contextlib import chdir, contextmanager
@@ -22,6 +23,7 @@ from timing import best_of, run_process
 
 EVL = Path(sys.executable).with_name("evl")
 REPEATS = {"Python": 5, "CLI": 3}
+EVERYDAY = ["report", "compare", "rank", "explain", "audit"]
 
 
 @contextmanager
@@ -53,6 +55,7 @@ def sides(study, feature, door):
 
 
 def cell(study, feature, door):
+    """Our time, and how many times as long the peer takes, if there is one."""
     ours, theirs = sides(study, feature, door)
     setting = partial(fresh_copy, study, feature)
     if door == "Python" and feature.value:
@@ -60,14 +63,33 @@ def cell(study, feature, door):
             found, expected = feature.value(ours()), theirs()[0]
         assert math.isclose(found, expected, rel_tol=1e-6), f"{feature.title}: {found} and {expected} differ"
     seconds = best_of(ours, REPEATS[door], setting)
-    ratio = f" ({best_of(theirs, REPEATS[door], setting) / seconds:.1f}×)" if theirs else ""
-    return f"{seconds * 1000:,.{int(seconds < 0.01)}f}{ratio}"
+    return seconds, best_of(theirs, REPEATS[door], setting) / seconds if theirs else None
+
+
+def printed(seconds, ratio):
+    return f"{seconds * 1000:,.{int(seconds < 0.01)}f}" + (f" ({ratio:.1f}×)" if ratio else "")
+
+
+def print_table(cells, title, features, shapes):
+    print(f"\n| {title} | {' | '.join(shapes)} |\n|---|{'--:|' * len(shapes)}")
+    for feature in features:
+        if any(line := [cells.get((feature.title, shape)) for shape in shapes]):
+            print(f"| `{feature.title}` | {' | '.join(printed(*found) if found else '' for found in line)} |")
+    if ratios := [ratio for (name, _), (_, ratio) in cells.items() if name in EVERYDAY and ratio]:
+        print(
+            f"\nOf {len(ratios)} cells for {', '.join(EVERYDAY)}: the geometric mean is "
+            f"{statistics.geometric_mean(ratios):.2f}× (target 3), the lowest is {min(ratios):.2f}×, and "
+            f"{sum(ratio < 1 for ratio in ratios)} are under 1× (target none).",
+            flush=True,
+        )
 
 
 def measure(rows, shape, features, doors):
     with tempfile.TemporaryDirectory() as scratch:
         (folder := Path(scratch, "study")).mkdir()
-        study = Study(folder, SHAPES[shape](rows))
+        study = Study(
+            folder, SHAPES[shape](rows), csv=any("a.csv" in feature.arguments for feature in features)
+        )
         for any_shape in (True, False) if shape == "nested" else (True,):
             chosen = [it for it in features if it.any_shape == any_shape]
             if chosen and not any_shape:
@@ -91,12 +113,8 @@ def main():
     for rows in options.rows:
         cells = dict(it for shape in options.shapes for it in measure(rows, shape, features, options.doors))
         for door in options.doors:
-            print(
-                f"\n| {door}, {rows:,} rows | {' | '.join(options.shapes)} |\n|---|{'--:|' * len(options.shapes)}"
-            )
-            for feature in features:
-                if any(line := [cells.get((door, feature.title, shape), "") for shape in options.shapes]):
-                    print(f"| `{feature.title}` | {' | '.join(line)} |", flush=True)
+            of_door = {place[1:]: found for place, found in cells.items() if place[0] == door}
+            print_table(of_door, f"{door}, {rows:,} rows", features, options.shapes)
 
 
 if __name__ == "__main__":

@@ -93,7 +93,7 @@ FEATURES = [
 class Study:
     """Four runs of one table in a ledger, with a number each and a release, and the same as plain files."""
 
-    def __init__(self, folder: Path, table: pd.DataFrame):
+    def __init__(self, folder: Path, table: pd.DataFrame, *, csv: bool = True):
         self.folder, self.ledger = folder, Ledger.init(folder / ".evl")
         self.levels, self.metrics = layout_of(table)
         rng = np.random.default_rng(0)
@@ -101,7 +101,8 @@ class Study:
         self.rows = table.assign(
             yaw=rng.normal(0, 25, len(table)).round(1), pose=rng.choice(poses, len(table))
         )
-        self.rows.to_csv(folder / "a.csv", index=False)
+        if csv:
+            self.rows.to_csv(folder / "a.csv", index=False)
         for place, run in enumerate(by_hand.RUNS):
             rows = self.rows.assign(score=table["score"] + place * rng.normal(0.001, 0.01, len(table)))
             rows.to_parquet(folder / f"{run}.parquet")

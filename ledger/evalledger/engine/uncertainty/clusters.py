@@ -39,7 +39,10 @@ def is_smooth(clusters: Clusters) -> bool:
 
 
 def standard_error(shifts: Floats, strata: Integers) -> float:
-    """The jackknife's standard error, from each cluster's shift. Strata are numbered from 0, with none left out."""
+    """The jackknife's standard error, from each cluster's shift.
+
+    Strata are numbered from 0, with none left out. Where there is only one, they may be empty.
+    """
     if not np.count_nonzero(strata):
         return norm(shifts - shifts.sum() / len(shifts)) * math.sqrt(1 - 1 / len(shifts))
     sizes = np.bincount(strata)

@@ -198,7 +198,9 @@ class Design:
         self._ids, self.strata = self._joined()
         self.count = len(self.strata)
         self.stratum_sizes = (
-            np.bincount(self.strata) if np.count_nonzero(self.strata) else np.array([self.count])
+            np.bincount(self.strata)
+            if self._ids is not None or self.parts[0].strata_level
+            else np.array([self.count])
         )
 
     def over(self, cluster: str | Crossing | None, components: Sequence[Component] = ()) -> "Design":
@@ -329,6 +331,13 @@ class Design:
         ]
         weights = self._summed(shares)
         return weights / weights.sum() if weights.any() else np.full(self.count, 1 / self.count)
+
+    @property
+    def effective_clusters(self) -> float:
+        """How many clusters of equal weight would be as informative (Kish, 1965)."""
+        if self.count > MOST_GROUPS and self.parts[0].are_members and self.weights is self.parts[0].weights:
+            return 1 / float(np.broadcast_to(np.square(self.weights[0]), self.count).sum())
+        return 1 / float(np.square(self.weights).sum())
 
     @cached_property
     def shifts(self) -> Floats:

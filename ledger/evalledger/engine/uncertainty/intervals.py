@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from evalledger.arrays import Floats, Integers, Mask, renumbered, without
+from evalledger.arrays import NO_ROWS, Floats, Integers, Mask, renumbered, without
 from evalledger.distributions import normal_cdf, normal_quantile, t_quantile
 from evalledger.engine.evaluation import Component
 from evalledger.engine.reducers.definition import LABEL
@@ -245,7 +245,7 @@ class SamplingError:
 
     def __init__(self, design: Design) -> None:
         self.design, self.cluster, self.smooth, self.crossed = design, design.cluster, design.smooth, False
-        self.effective_clusters = 1 / float(np.square(design.weights).sum())
+        self.effective_clusters = design.effective_clusters
         self.freedom = max(self.effective_clusters - len(design.stratum_sizes), 1.0)
         self.lone_strata = int(np.count_nonzero(design.stratum_sizes == 1))
         self.fewest_clusters = self.effective_clusters
@@ -282,7 +282,7 @@ class SamplingError:
         """The standard error."""
         design, shifts = self.design, self.shifts
         if design.smooth:
-            se = standard_error(shifts, design.strata)
+            se = standard_error(shifts, design.strata if len(design.stratum_sizes) > 1 else NO_ROWS)
         else:
             shifts = shifts[~np.isnan(shifts)]
             se = norm(shifts - shifts.mean()) / math.sqrt(len(shifts) - 1)
