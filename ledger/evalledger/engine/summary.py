@@ -517,9 +517,9 @@ def _hardest_hit(classified: ClassifiedRows) -> Iterator[HitUnit]:
     eligible = classified.rows_besides(level, losses.ineligible)
     missing = eligible - classified.rows_besides(level, losses.rows)
     sizes = classified.rows_besides(level, NO_ROWS)
-    for unit in np.lexsort([-missing, -missing / np.maximum(eligible, 1)])[:_MOST_HIT_UNITS]:
-        if missing[unit]:
-            first = classified.starts(level)[unit]
-            lost = losses.where((losses.rows >= first) & (losses.rows < first + sizes[unit]))
-            key = classified.observations.describe(first, level)
-            yield HitUnit(key=key, eligible=int(eligible[unit]), missing=lost.missing_counts())
+    hit = np.flatnonzero(missing)
+    for unit in hit[np.lexsort([-missing[hit], -missing[hit] / eligible[hit]])[:_MOST_HIT_UNITS]]:
+        first = classified.starts(level)[unit]
+        lost = losses.where((losses.rows >= first) & (losses.rows < first + sizes[unit]))
+        key = classified.observations.describe(first, level)
+        yield HitUnit(key=key, eligible=int(eligible[unit]), missing=lost.missing_counts())
