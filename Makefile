@@ -18,7 +18,7 @@ demo: $(VENV)/.base
 	$(BIN)/evl demo build/demo
 
 bench: $(VENV)/.dev bench-peers bench-interop
-	set -e; for name in report disk table compare audit distance bundle ingest features; do \
+	set -e; for name in startup report disk table compare audit distance bundle ingest features; do \
 		echo "== $$name"; $(BIN)/python benchmarks/bench_$$name.py; done
 	$(BIN)/python benchmarks/bench_agreement.py speed
 
