@@ -82,8 +82,9 @@ def test_a_public_finding_names_no_path_and_no_record_from_outside(ledger, form)
 
 def test_the_preview_suggests_only_commands_that_work_in_its_bundle(bundle, summaries, evl, monkeypatch):
     for folder, command in ((bundle, "explain"), (summaries, "verify")):
-        [suggested, *_] = found = re.findall(r'"command":"evl ([^"]*)"', (folder / PREVIEW).read_text())
-        assert {it.split()[0] for it in found} == {command}
+        found = re.findall(r'"command":"evl ([^"]*)"', (folder / PREVIEW).read_text())
+        suggested = {line.split()[0]: line.split() for line in found}
+        assert command in suggested
         monkeypatch.chdir(folder)
         monkeypatch.setenv("EVL_LEDGER", str(folder))
-        assert evl(*suggested.split()).exit_code == 0
+        assert {evl(*words).exit_code for words in suggested.values()} == {0}

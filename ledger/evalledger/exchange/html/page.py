@@ -78,6 +78,8 @@ def report_page(
         store, release, public=screen is not None, with_units=with_units, with_rows=with_rows, audited=audit
     )
     views = contents.views()
+    if not with_rows:
+        views = {route: replace(view, command="evl verify .") for route, view in views.items()}
     tabs = [Link(route.capitalize(), route) for route, view in views.items() if route == view.tab]
     shown = (
         {"title": contents.title, "tabs": tabs, "views": views, "nodes": contents.nodes},

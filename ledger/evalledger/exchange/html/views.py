@@ -168,7 +168,7 @@ def number_view(
         Card("Lineage", [Graph(key_of(number.id))]),
         Card("Details", [facts] if allowance.with_rows else [facts, withheld]),
     ]
-    command = _explain(number) if allowance.with_rows else "evl verify ."
+    command = _explain(number)
     kind = "number" if statistic.is_aggregate else statistic.name
     return View("overview", kind, label, fresh.sentence, cards, list(number_tiles(number)), badges, command)
 
