@@ -24,6 +24,7 @@ _MARKS: dict[Mark, tuple[str, str, str]] = {
     "rule": ("§", r"\S", "Not ranked"),
     "coverage": ("!", "!", "Low coverage"),
     "repeats": ("#", r"\#", "Fewer repeats"),
+    "labels": ("?", "?", "In doubt"),
     "published": ("¶", r"\P", "Not measured"),
 }
 _MOST_COLUMNS_WITH_INTERVALS = 3
