@@ -8,7 +8,7 @@ from pydantic.json_schema import SkipJsonSchema
 from evalledger_schemas.base import Model, RecordId
 from evalledger_schemas.numbers import Interval, Lineage, Number
 
-Mark = Literal["evaluator", "population", "rule", "coverage", "repeats", "published"]
+Mark = Literal["evaluator", "population", "rule", "coverage", "repeats", "labels", "published"]
 
 
 class Gain(Model):

@@ -188,3 +188,20 @@ def test_the_audit_warns_of_a_gain_derived_from_a_leaders_plain_number(ledger, s
 def test_a_leaders_difference_has_a_query(ledger, sweep):
     ledger.rank("sweep/*", baseline="main", name="best")
     assert duckdb.sql(ledger.explain_sql("best/difference")).fetchall()[0][0] == pytest.approx(0.06 + 0.15)
+
+
+@pytest.mark.parametrize("apart", ["keys", "datasets"])
+def test_runs_that_share_no_item_have_no_leader(ledger, evl, apart):
+    for at, scores in enumerate(uncorrelated(3)):
+        first, dataset = (ITEMS * (at == 2), "quiz") if apart == "keys" else (0, f"quiz-{at}")
+        rows = {"item": range(first, first + ITEMS), "score": scores}
+        ledger.record(rows, name=f"m{at}", levels="item", dataset=dataset, evaluator="grader")
+    assert ledger.rank("m*", higher_is_better=True).boards[0].leader is None
+    assert "share no item" in evl("rank", "m*", "--higher-is-better").stderr
+    with pytest.raises(InputError, match="share no item"):
+        ledger.rank("m*", higher_is_better=True, name="best")
+    shared = {"same_items": True} if apart == "datasets" else {}
+    names = ["m*"] if shared else ["m0", "m1"]
+    assert ledger.rank(*names, higher_is_better=True, **shared).boards[0].leader.entrant == (
+        "m2" if shared else "m1"
+    )

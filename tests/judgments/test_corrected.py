@@ -293,3 +293,15 @@ def test_labels_that_favour_small_subjects_are_doubted_wherever_the_number_is_ci
     assert "size of their subject" in number.uncertainty.note
     assert "not look like a random draw" in evl("export", "methods", "n").stdout
     assert "nonrandom-labels" in {finding.code for finding in ledger.audit().findings}
+
+
+def test_a_table_marks_the_cells_that_rest_on_a_doubted_draw(ledger, evl):
+    y, f = scores()
+    record(ledger, "fair", y, f)
+    record(ledger, "picked", np.where(f > np.quantile(f, 0.85), f - y[~np.isnan(y)].mean(), np.nan), f)
+    for model in ("fair", "picked"):
+        ledger.report(f"judge/{model}", corrected_by=f"human/{model}", name=f"n/{model}")
+        ledger.derive(f"twice/{model}", "2 * x", x=f"n/{model}")
+    for numbers in ("n/*", "twice/*"):
+        assert ["labels" in row.cells[0].marks for row in ledger.table(numbers).rows] == [False, True]
+    assert "not look like a random draw" in evl("table", "n/*").stdout

@@ -1,5 +1,6 @@
 import json
 import shutil
+from statistics import NormalDist
 
 import duckdb
 import pytest
@@ -149,3 +150,15 @@ def test_entries_are_plain_json_in_a_chain(study):
     ]
     assert [it["commit"]["previous"] for it in documents[1:]] == [it["hash"] for it in documents[:-1]]
     assert documents[2]["commit"]["origin"] == {"ledger": documents[0]["ledger"], "place": 2, "plans": []}
+
+
+@pytest.mark.parametrize(("error", "ok"), [(1e-14, True), (1e-6, False)])
+def test_an_interval_around_zero_may_differ_in_its_last_digits(ledger, monkeypatch, error, ok):
+    ledger.record({"item": range(20), "score": [0.0] * 20}, name="none", levels="item")
+    with monkeypatch.context() as patch:  # as another library's quantile would
+        patch.setattr(
+            "evalledger.engine.uncertainty.intervals.normal_quantile",
+            lambda chance: NormalDist().inv_cdf(chance) * (1 + error),
+        )
+        ledger.report("none", name="n")
+    assert ledger.verify().ok is ok

@@ -152,6 +152,14 @@ def _leader(
         )
     if rivals.higher_is_better is None or len(selection.candidates) < (1 if asked else 2):
         return None, []
+    all_tested = len(board.pairs) == math.comb(len(rivals.valued), 2)
+    if not all_tested and _share_no_item(rivals, selection.candidates):
+        cause = f"Some runs of {board.metric} share no item with the others, so it has no leader."
+        advice = "Rank runs of the same items, or give --same-items if equal keys are the same item."
+        if asked:
+            raise InputError(f"{cause} {advice}")
+        notices.info("%s %s", cause, advice)
+        return None, []
     first, names = selection.leader.number, dict(zip(map(id, rivals.sides), board.entries, strict=True))
     fields = slice_fields(first.slice) | {"metric": first.metric, "evaluator": board.evaluator or "unknown"}
     cited = lineage_fields(lineage_of(rivals.runs.catalog, selection.leader.record.runs))
@@ -179,6 +187,17 @@ def _leader(
         if isinstance(side, AggregateSide)
     )
     return leader, [ComputedNumber(None, *pair, inputs=inputs) for pair in zip(records, numbers, strict=True)]
+
+
+def _share_no_item(rivals: Rivals, candidates: Sequence[Side]) -> bool:
+    """Whether some candidate has no item in common with the first, even by way of other runs."""
+    candidates = [side for side in candidates if side.record.runs]
+    if not candidates or statistic_of(candidates[0].record).is_between_sets:
+        return False
+    run_ids = [*dict.fromkeys(run_id for side in candidates for run_id in side.record.runs)]
+    groups = sharing_items(rivals.runs, run_ids, same_items=rivals.same_items)
+    of_first = set().union(*(group for group in groups if group & set(candidates[0].record.runs)))
+    return any(of_first.isdisjoint(side.record.runs) for side in candidates)
 
 
 def rank_sides(runs: Runs, sides: Sequence[Side], options: PairedOptions, given: GivenDirections) -> Ranking:
@@ -393,13 +412,13 @@ def _by_shared_items(runs: Runs, sides: Sequence[AggregateSide]) -> list[list[Ag
     return [[side for side in sides if side.record.runs[0] in group] for group in groups]
 
 
-def sharing_items(runs: Runs, run_ids: Sequence[str]) -> list[set[str]]:
+def sharing_items(runs: Runs, run_ids: Sequence[str], *, same_items: bool = False) -> list[set[str]]:
     """The runs, in groups that share no item with each other."""
     neighbours = pairwise(map(runs.observations, run_ids))
-    if all(Matcher(runs, pair, same_items=False).match(*pair).count for pair in neighbours):
+    if all(Matcher(runs, pair, same_items=same_items).match(*pair).count for pair in neighbours):
         return [set(run_ids)]  # The usual case, which holds only two runs at a time.
     opened = {run_id: runs.observations(run_id) for run_id in run_ids}
-    matcher = Matcher(runs, list(opened.values()), same_items=False)
+    matcher = Matcher(runs, list(opened.values()), same_items=same_items)
 
     def share(one: str, other: str) -> bool:
         return matcher.match(opened[one], opened[other]).count > 0

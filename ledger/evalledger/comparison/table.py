@@ -25,6 +25,7 @@ from evalledger.pairing.content import (
 )
 from evalledger.pairing.matching import Matcher
 from evalledger.pairing.power import adjusted
+from evalledger.statistics.corrected.ppi import SUSPECT, p_of_draw
 from evalledger.statistics.protocol import Recomputed
 from evalledger.statistics.reconstruct import Reconstructor
 from evalledger.statistics.registry import statistic_of
@@ -531,6 +532,8 @@ class _Traits:
                 cell.marks["published"] = "published elsewhere, with no evidence here"
             if number.coverage.expected and number.covered < options.min_coverage:
                 cell.marks["coverage"] = f"{percent(number.covered)} scored{_treatment_text(cell.entry)}"
+            if any(map(self._is_doubted, _sources(cell.entry))):
+                cell.marks["labels"] = "the labels that correct the judge do not look like a random draw"
             if repeats < most_repeats and number.coverage.expected:
                 cell.marks["repeats"] = (
                     f"over {counted(repeats, options.across or '')}, and not {most_repeats}"
@@ -540,6 +543,15 @@ class _Traits:
             self._set_apart(cells, "rule", self._rule, lambda _: "under another rule or filter")
             self._set_apart(cells, "rule", _policy, lambda _: "under another missing policy")
             self._set_populations_apart(cells)
+
+    def _is_doubted(self, entry: Entry) -> bool:
+        """Whether it, or a recorded number under it, is corrected by a doubted draw of labels."""
+        cited, seen = set(entry.fresh.record.inputs.values() if entry.held else ()), set[str]()
+        while cited:
+            seen |= cited
+            records = (self._catalog.get(number, NumberRecord).record for number in cited)
+            cited = {number for record in records for number in record.inputs.values()} - seen
+        return min(map(p_of_draw, [entry.number, *map(self._catalog.result, seen)])) < SUSPECT
 
     def _set_apart(
         self,

@@ -17,6 +17,7 @@ from evalledger.statistics.report import (
     number_record,
     record_numbers,
     requested,
+    rounding_slack,
     select_runs,
 )
 from evalledger.store import Store, Stored
@@ -116,7 +117,7 @@ def in_reading_order(numbers: Iterable[Stored[NumberRecord]]) -> list[Stored[Num
 
 def _differences(recorded: Number, recomputed: Recomputed[Any]) -> Iterator[str]:
     fresh = recomputed.number
-    slack = max(abs(recorded.value or 0), recorded.se or 0) * INTERVAL_TOLERANCE + recomputed.tolerance
+    slack = rounding_slack(recorded) + recomputed.tolerance
     same = {
         "value": all_close([recorded.value], [fresh.value], recomputed.tolerance),
         "se": all_close([recorded.se], [fresh.se], slack),

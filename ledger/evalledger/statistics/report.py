@@ -366,9 +366,14 @@ def as_recorded(
     )
 
 
+def rounding_slack(number: Number) -> float:
+    """How far its error and interval may be off by rounding. Only the interval gives a share of 0 a scale."""
+    sizes = (number.value or 0, number.se or 0, *(number.interval or ()))
+    return max(map(abs, filter(math.isfinite, sizes))) * INTERVAL_TOLERANCE
+
+
 def _same_interval(one: Number, other: Number) -> bool:
-    slack = max(abs(one.value or 0), one.se or 0) * INTERVAL_TOLERANCE
-    return all_close(one.interval or [], other.interval or [], slack) and all_close(
+    return all_close(one.interval or [], other.interval or [], rounding_slack(one)) and all_close(
         [one.p], [other.p], INTERVAL_TOLERANCE
     )
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from evalledger.arrays import Floats, Integers, Mask, totals_by
 from evalledger.engine.uncertainty.intervals import Ends, quantile_of_t
+from evalledger_schemas.numbers import Number
 
 SUSPECT = 0.01
 """The p below which the labelled items are said not to look like a random draw."""
@@ -229,3 +230,9 @@ def imbalance(
                 p = 2 * float(ndtr(-abs(drawn @ centred) / math.sqrt(variance))) * len(columns)
                 found[name] = min(p, found.get(name, 1.0))
     return {name: min(p * len(found), 1.0) for name, p in found.items()}
+
+
+def p_of_draw(number: Number) -> float:
+    """The p of the check that the labels behind a number are a random draw, or 1 if there was none."""
+    draw = number.details.get("random_draw")
+    return p if isinstance(draw, dict) and isinstance(p := draw["p"], float) else 1.0

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 
 from evalledger.errors import DamageError, InputError, listing
-from evalledger.statistics.corrected.ppi import SUSPECT
+from evalledger.statistics.corrected.ppi import SUSPECT, p_of_draw
 from evalledger.statistics.derived.statistic import innermost
 from evalledger.statistics.reconstruct import Reconstructor, in_reading_order
 from evalledger.statistics.registry import statistic_of
@@ -72,15 +72,15 @@ def few_clusters(scope: Scope) -> Iterator[Fault]:
 def nonrandom_labels(scope: Scope) -> Iterator[Fault]:
     """`nonrandom-labels`: the labels that correct a judge do not look like a random draw."""
 
-    def p_of(number: Number) -> float:
-        draw = number.details.get("random_draw")
-        return p if isinstance(draw, dict) and isinstance(p := draw["p"], float) else 1.0
-
     def say(number: Number) -> str:
         return f"is in doubt: {number.uncertainty.note}. Have a random draw of the items labelled."
 
     return _by_run(
-        scope, "nonrandom-labels", lambda number: p_of(number) < SUSPECT, lambda number: -p_of(number), say
+        scope,
+        "nonrandom-labels",
+        lambda number: p_of_draw(number) < SUSPECT,
+        lambda number: -p_of_draw(number),
+        say,
     )
 
 
