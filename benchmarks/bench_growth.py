@@ -231,7 +231,7 @@ def growth(axis, scale, names):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commands", nargs="*", metavar="COMMAND", help=", ".join(COMMANDS))
-    parser.add_argument("--scale", type=int, default=12, help="the smaller size")
+    parser.add_argument("--scale", type=int, default=8, help="the smaller size")
     parser.add_argument("--axis", action="append", choices=AXES)
     options = parser.parse_args()
     logging.disable(logging.WARNING)
