@@ -54,8 +54,8 @@ def _subjects(catalog: Catalog, text: str) -> list[Stored[Any]]:
         return catalog.select(text, NumberRecord)
 
 
-def _recorded(store: Store, number: Stored[NumberRecord]) -> _ExportedNumber:
-    catalog = store.catalog()
+def _recorded(opened: Runs, number: Stored[NumberRecord]) -> _ExportedNumber:
+    catalog = opened.catalog
     runs = [catalog.get(run, Run) for run in number.record.runs]
     if not statistic_of(number.record).is_aggregate or len({run.record.checkpoint for run in runs}) > 1:
         raise InputError(
@@ -65,13 +65,14 @@ def _recorded(store: Store, number: Stored[NumberRecord]) -> _ExportedNumber:
         catalog.result(number.id),
         runs[0],
         stored_definition(catalog, number.record).rule,
-        statistic_of(number.record).direction(Runs(store), number.record),
+        statistic_of(number.record).direction(opened, number.record),
     )
 
 
 def _results(store: Store, subjects: Sequence[str], definition: ReportOptions) -> Iterator[_ExportedNumber]:
     """A run gives its named numbers. If it has none, or options are given, it gives what `report` would."""
-    catalog, given, to_compute = store.catalog(), definition.given(), []
+    runs = Runs(store)
+    catalog, given, to_compute = runs.catalog, definition.given(), []
     for subject in (match for text in subjects for match in _subjects(catalog, text)):
         require_standing(catalog, subject)
         if isinstance(subject.record, NumberRecord):
@@ -79,17 +80,17 @@ def _results(store: Store, subjects: Sequence[str], definition: ReportOptions) -
                 raise InputError(
                     f"{subject.label!r} is a number, which has its rule. Leave out --{next(iter(given))}."
                 )
-            yield _recorded(store, subject)
+            yield _recorded(runs, subject)
         elif not given and (numbers := named_aggregates(catalog, subject.id)):
             for number in numbers:
                 require_standing(catalog, number)
-                yield _recorded(store, number)
+                yield _recorded(runs, number)
         else:
             to_compute.append(subject)
     by_name = {run.label: run for run in to_compute}
     if not to_compute:
         return
-    runs, ids = Runs(store), [run.id for run in to_compute]
+    ids = [run.id for run in to_compute]
     plans = (plan for _, plan in planned(runs, ids, definition))
     by_label = {(component.run_id, plan.label): plan for plan in plans for component in plan.components}
     for computed in report(store, ids, definition).numbers:
@@ -231,10 +232,9 @@ def export(store: Store, subjects: Sequence[str], options: EeeOptions) -> Export
     groups: dict[tuple[str | None, str | None], dict[str, _ExportedNumber]] = defaultdict(dict)
     for result in _results(store, subjects, definition):
         groups[result.run.record.checkpoint, result.run.record.evaluator][result.number.id] = result
-    screen = Screen(store.catalog(), "eee", allow_paths=options.allow_paths)
-    documents = [
-        _document(store.catalog(), list(group.values()), options, screen) for group in groups.values()
-    ]
+    catalog = store.catalog()
+    screen = Screen(catalog, "eee", allow_paths=options.allow_paths)
+    documents = [_document(catalog, list(group.values()), options, screen) for group in groups.values()]
     output = options.output
     one_file = output.suffix.lower() == ".json" and not output.is_dir()
     if one_file and len(documents) > 1:
