@@ -25,7 +25,7 @@ from evalledger import Ledger
 
 MOST_GROWTH = 12
 # A single timing can be disturbed, so a command that seems to grow too fast is timed again.
-MOST_TIMINGS = 3
+MOST_TIMINGS = 5
 
 
 class Size(NamedTuple):
