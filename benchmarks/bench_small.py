@@ -7,6 +7,7 @@ import logging
 import sys
 import tempfile
 import time
+from contextlib import chdir
 from pathlib import Path
 from typing import NamedTuple
 
@@ -78,7 +79,7 @@ def main(numbers=10_000):
     print(f"Milliseconds for each of {numbers:,} numbers, and their ratio to the target of {TARGET_MS}.\n")
     print(f"| Shape | {' | '.join(f'`{name}`' for name in commands(SHAPES[0]))} |\n|---|--:|--:|--:|--:|")
     for shape in SHAPES:
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
             record(Ledger.init(path := Path(folder, ".evl")), shape, numbers)
             Ledger(path).report("model0/task0", missing="exclude")  # Loads the modules.
             each = [1000 * seconds(command, path, numbers) / numbers for command in commands(shape).values()]

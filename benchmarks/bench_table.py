@@ -4,6 +4,7 @@ import json
 import logging
 import sys
 import tempfile
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -64,7 +65,8 @@ def main():
     logging.disable(logging.WARNING)
     print("| Work | evalledger | Peer | Its time | Ratio |\n|---|--:|---|--:|--:|")
     for per_task, binary in ((True, True), (False, False)):
-        with tempfile.TemporaryDirectory() as name:
+        # Inside a repository, each of the 2,000 commits would ask git for its state.
+        with tempfile.TemporaryDirectory() as name, chdir(name):
             folder = Path(name)
             ledger = prepare(folder, scores(binary), per_task)
             slicing = [] if per_task else ["--columns", "task", "--unit", "item"]
