@@ -139,7 +139,8 @@ class Store:
         self, summary: TableSummary, write: Callable[[Path], None]
     ) -> AbstractContextManager[Staged]:
         """Write a table aside, for `Draft.add_evidence`. `write` is not called if the ledger holds it."""
-        known = self.catalog().stored_evidence(summary.digest)
+        # The commit looks again, so an import of many tables need not read the journal for each.
+        known = (self._catalog or self.catalog()).stored_evidence(summary.digest)
         if known and is_sound(self.path, known):
             return nullcontext(Staged(known, None))
         return stage(self.path, summary, write)

@@ -8,7 +8,7 @@ import base64
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -298,6 +298,11 @@ def _pack(values: Integers) -> dict[str, Any]:
     return {"count": len(values), "width": width, "data": base64.b64encode(data).decode()}
 
 
+@cache
+def _packed_empty() -> dict[str, Any]:
+    return _pack(np.empty(0, np.int64))
+
+
 def _unpack(packed: Mapping[str, Any]) -> Integers:
     count, width = packed["count"], packed["width"]
     if not count:
@@ -310,11 +315,12 @@ def footer_metadata(
     levels: Sequence[str], units: UnitBoundaries, vectors: Mapping[str, VectorType]
 ) -> dict[str, str]:
     """What a file's footer holds: the levels, the unit boundaries and the types of vectors."""
+    stand_ins = len(units.stand_in_rows)
     document: dict[str, Any] = {
         "levels": list(levels),
         "starts": [_pack(np.diff(starts, prepend=0)) for starts in units.starts],
-        "stand_in_rows": _pack(np.diff(units.stand_in_rows, prepend=0)),
-        "stand_in_depths": _pack(units.stand_in_depths),
+        "stand_in_rows": _pack(np.diff(units.stand_in_rows, prepend=0)) if stand_ins else _packed_empty(),
+        "stand_in_depths": _pack(units.stand_in_depths) if stand_ins else _packed_empty(),
     }
     if vectors:
         document["vectors"] = {name: kind._asdict() for name, kind in vectors.items()}
