@@ -97,3 +97,22 @@ def test_a_release_is_not_read_again_for_each_of_its_numbers(study, monkeypatch)
     monkeypatch.setattr(history, "parse_record", lambda *given: parsed.append(given) or parse(*given))
     assert "paper" in [dependent.name for dependent in Ledger(study.path).show("run:a").dependents]
     assert len(parsed) < TOPICS / 2
+
+
+def test_slices_counted_in_two_ways_share_no_rows(ledger, tmp_path, monkeypatch):
+    """The first accounting took a count of frames for one of epochs, and so added absent rows."""
+    roster = tmp_path / "roster.csv"
+    roster.write_text("clip,frames,kind,site\n" + "".join(f"{clip},3,k,s\n" for clip in range(12)))
+    ledger.add({"dataset": {"clips": {"items": str(roster), "keys": ["clip"], "size": "frames"}}})
+    random = np.random.default_rng(0)
+    for model in "ab":
+        rows = [{"clip": at // 2, "epoch": at % 2, "score": random.random()} for at in range(24)]
+        ledger.record(rows, name=model, levels="clip,epoch", dataset="clips", checkpoint=model)
+    with monkeypatch.context() as patch:
+        patch.setattr("evalledger.engine.runs.ACCOUNTING", 1)
+        ledger.report("a", "b", unit="clip", missing=0, by="kind", name="n/kind/{run}")
+    ledger.report("a", "b", unit="clip", missing=0, by="site", name="n/site/{run}")
+    for board in ledger.rank("n/*").boards:
+        first, second = (entry.number.value for entry in board.entries)
+        assert board.pairs[0].difference == pytest.approx(first - second)
+        assert [entry.shared_value for entry in board.entries] == [first, second]

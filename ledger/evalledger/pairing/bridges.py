@@ -69,7 +69,8 @@ class AggregateSide(Side):
     @property
     def whole_key(self) -> Hashable:
         """A key that is equal for the slices of one number."""
-        return self.record.runs, self.record.metric, self.record.filter, self.record.rule
+        record = self.record
+        return record.runs, record.metric, record.filter, record.rule, record.accounting
 
 
 def differing_factors(a: AggregateSide, b: AggregateSide) -> set[str]:
