@@ -174,7 +174,7 @@ def too_new(path: Path, what: str) -> InputError:
     """The error for something that a later release wrote."""
     return InputError(
         f"{path} has {what}, which is newer than this release of evalledger can read (format "
-        f"{FORMAT_VERSION}). Install a later release of evalledger."
+        f"{FORMAT_VERSION}). Upgrade evalledger to read it."
     )
 
 
