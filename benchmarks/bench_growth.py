@@ -2,7 +2,8 @@
 
 Run: python benchmarks/bench_growth.py [--scale N] [--axis NAME]... [COMMAND ...]
 
-Commands are called through Python, so that the time of imports hides nothing. It exits with 1 if one grows over 12×.
+Commands are called through Python, so that the time of imports hides nothing. One that grows over 12× is timed again
+at twice both sizes, and the exit status is 1 if it does so there too.
 """
 
 import argparse
@@ -228,6 +229,18 @@ def growth(axis, scale, names):
             yield name, small, large
 
 
+def too_steep(axis, scale, names):
+    """Print each command's growth, and give the names of those that grow too fast."""
+    steep = []
+    for name, small, large in growth(axis, scale, names):
+        print(
+            f"| {axis} | {scale} | `{name}` | {small:.3f} s | {large:.3f} s | {large / small:.1f}× |",
+            flush=True,
+        )
+        steep += [name] * (large > MOST_GROWTH * small)
+    return steep
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commands", nargs="*", metavar="COMMAND", help=", ".join(COMMANDS))
@@ -235,16 +248,15 @@ def main():
     parser.add_argument("--axis", action="append", choices=AXES)
     options = parser.parse_args()
     logging.disable(logging.WARNING)
-    print(
-        f"| Axis | Command | At {options.scale:,} | At {10 * options.scale:,} | Growth |\n|---|---|--:|--:|--:|"
-    )
-    found = []
+    print("| Axis | Size | Command | Time | At ten times the size | Growth |\n|---|--:|---|--:|--:|--:|")
+    steep = []
     for axis in options.axis or AXES:
-        for name, small, large in growth(axis, options.scale, options.commands or COMMANDS):
-            found.append((large / small, name, axis))
-            print(f"| {axis} | `{name}` | {small:.3f} s | {large:.3f} s | {large / small:.1f}× |", flush=True)
-    print("\nThe most is {:.1f}×, for `{}` at ten times the {}.".format(*max(found)))
-    sys.exit(max(found)[0] > MOST_GROWTH)
+        # A rebuild of ledger.duckdb that falls due in the larger study shows at one size, and real growth at both.
+        suspects = too_steep(axis, options.scale, options.commands or COMMANDS)
+        if suspects:
+            steep += [f"`{name}` by {axis}" for name in too_steep(axis, 2 * options.scale, suspects)]
+    print(f"\nOver {MOST_GROWTH}× at both sizes: {', '.join(steep) or 'none'}.")
+    sys.exit(bool(steep))
 
 
 if __name__ == "__main__":
