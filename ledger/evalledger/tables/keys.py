@@ -93,7 +93,7 @@ def encode(column: pa.Array | pa.ChunkedArray) -> tuple[Ranks, pa.Array]:
         chunk_codes = np.append(places[entry : entry + len(chunk.dictionary)], np.int8(-1)).astype(
             codes.dtype
         )
-        codes[row : row + len(chunk)] = chunk_codes.take(to_numpy(chunk.cast(wide).indices, -1))
+        codes[row : row + len(chunk)] = chunk_codes[to_numpy(chunk.cast(wide).indices, -1)]
         row, entry = row + len(chunk), entry + len(chunk.dictionary)
     return without_unused(codes, values)
 
@@ -121,7 +121,8 @@ def relabel(codes: Ranks, texts: pa.Array) -> Coded:
     begins[1:] = to_numpy(pc.not_equal(labels[1:], labels[:-1]))
     ranks = np.full(len(texts) + 1, -1, rank_type(len(labels)))
     ranks[np.flatnonzero(valid(texts))[order] if texts.null_count else order] = np.cumsum(begins) - 1
-    return Coded(ranks.take(codes), labels if begins.all() else labels.filter(from_numpy(begins)))
+    # `take` would first copy the codes to 64 bits, which is 0.8 GB for 100M rows.
+    return Coded(ranks[codes], labels if begins.all() else labels.filter(from_numpy(begins)))
 
 
 def _label_order(texts: pa.Array) -> Integers:
