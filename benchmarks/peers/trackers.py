@@ -38,13 +38,19 @@ def new_ledger():
 
 
 def recording(title, rows):
-    """Each repeat has a ledger or a run of its own, made before the clock starts."""
+    """Each repeat has a ledger or a run of its own, made before the clock starts.
+
+    A ledger's first run with these levels also rebuilds ledger.duckdb, so a later one is timed too.
+    """
     ledgers = [new_ledger() for _ in range(REPEATS)]
-    ours = best_of(lambda: ledgers.pop().record(rows, name="run", levels=LEVELS), REPEATS)
+    empty, other = ledgers.copy(), rows.assign(score=rows["score"] / 2)
+    first = best_of(lambda: empty.pop().record(other, name="first", levels=LEVELS), REPEATS)
+    later = best_of(lambda: ledgers.pop().record(rows, name="later", levels=LEVELS), REPEATS)
     client, experiment = mlflow.MlflowClient(), mlflow.get_experiment_by_name("peers").experiment_id
     runs = [client.create_run(experiment).info.run_id for _ in range(REPEATS)]
     theirs = best_of(lambda: client.log_table(runs.pop(), rows, "scores.parquet"), REPEATS)
-    row(f"Record {title} from a DataFrame", ours, "MLflow `log_table`, Parquet", theirs)
+    for turn, ours in (("a ledger's first run", first), ("a later run", later)):
+        row(f"Record {title} from a DataFrame, {turn}", ours, "MLflow `log_table`, Parquet", theirs)
 
 
 def logging_rows():
