@@ -227,3 +227,10 @@ def test_quarto_includes_from_the_main_folder_or_the_project(study):
     shown = "`{{< include no >}}` {{{< include no >}}}\n\n```\n{{< include no >}}\n```\n"
     write("book/ch/p.qmd", "{{< include parts/_a.qmd >}}\n\n" + shown)
     assert places("book/ch/p.qmd") == [("mismatch", "book/ch/_b.qmd:1"), ("mismatch", "book/_b.qmd:1")]
+
+
+@pytest.mark.parametrize("path", ["paper.tex", "paper.md"])
+@pytest.mark.parametrize("text", ["", " \n"])
+def test_an_empty_paper_is_refused(path, text):
+    with pytest.raises(InputError, match="is empty"):
+        read_manuscripts([write(path, text)])

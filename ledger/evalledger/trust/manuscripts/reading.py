@@ -42,6 +42,8 @@ def _read_paper(path: Path) -> Paper:
             f"{path} is not a manuscript that can be read. Give a .tex or .md file, or --release NAME."
         )
     source = _load(path, language, MOST_BYTES)
+    if not source.text.lstrip("\ufeff").strip():
+        raise InputError(f"{path} is empty, so there is nothing to audit. Check that it was written.")
     return (_LatexProject if language == "latex" else _MarkdownProject)(source).read()
 
 
